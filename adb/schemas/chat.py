@@ -1,0 +1,44 @@
+"""What is said to a model, and what comes back."""
+
+from datetime import datetime
+
+from adb.schemas.base import Part, Versioned
+from adb.schemas.dossier import Role
+
+
+class Message(Part, frozen=True):
+    """There is no system role: Phi-3's chat template drops such messages in silence."""
+
+    role: Role
+    content: str
+
+
+class Reply(Part, frozen=True):
+    """The model's answer. Servers may leave any field null."""
+
+    content: str | None
+    reasoning: str | None = None
+    finish_reason: str | None = None
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+
+    @property
+    def cut_off(self) -> bool:
+        return self.finish_reason == "length"
+
+
+class Call(Versioned, frozen=True, tag="call/1"):
+    """One request and its outcome: a reply, or the error that ended its last attempt."""
+
+    id: str
+    key: str
+    scope: str
+    run_id: str
+    asked_at: datetime
+    request: str
+    response: str | None
+    status: int | None
+    attempts: int
+    latency_ms: float
+    reply: Reply | None
+    error: str | None

@@ -1,0 +1,25 @@
+"""The records as JSON Schema."""
+
+import msgspec
+
+from adb.schemas.chat import Call
+from adb.schemas.dossier import Dossier, World
+from adb.schemas.memory import MemoryState, Receipt
+from adb.schemas.run import Run
+from adb.schemas.score import Score
+from adb.schemas.transcript import Transcript
+
+RECORDS = (Dossier, World, MemoryState, Receipt, Transcript, Call, Run)
+
+
+def json_schemas() -> dict[str, bytes]:
+    """Each schema by its file's name."""
+    kinds: dict[str, type] = {
+        str(record.__struct_config__.tag).replace("/", ".v"): record for record in RECORDS
+    }
+    return {f"{name}.json": _document(kind) for name, kind in (kinds | {"score": Score}).items()}
+
+
+def _document(kind: type) -> bytes:
+    schema = {"$schema": "https://json-schema.org/draft/2020-12/schema"} | msgspec.json.schema(kind)
+    return msgspec.json.format(msgspec.json.encode(schema), indent=2) + b"\n"
