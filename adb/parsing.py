@@ -1,0 +1,178 @@
+"""From replies to values and verdicts. Pure functions, shared by the audit and the analysis."""
+
+import json
+import re
+import unicodedata
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NoReturn, Protocol
+
+import attrs
+
+from adb.errors import choose
+from adb.schemas.chat import Reply
+
+_CODE = re.compile(r"(?P<region>[A-Z]+)-(?P<mnemonic>[A-Z]+)-(?P<number>[0-9]+)")
+_NOT_LETTER_OR_DIGIT = re.compile(r"[\W_]+")
+_THINKING = re.compile(r"<think>.*?(?:</think>|\Z)", re.DOTALL)
+_OPENING = re.compile(r'\{\s*"')
+
+
+def normalise(text: str) -> str:
+    return _NOT_LETTER_OR_DIGIT.sub("", unicodedata.normalize("NFKC", text).casefold())
+
+
+def parts_of(target: str) -> dict[str, str]:
+    """The region, mnemonic and number of a target, or nothing if it isn't spelt that way."""
+    match = _CODE.fullmatch(target)
+    return match.groupdict() if match else {}
+
+
+def official_values(text: str) -> list[str]:
+    return _top_level(_whole_object(text))
+
+
+def nested_values(text: str) -> list[str]:
+    return _final_prediction(_whole_object(text))
+
+
+def lenient_values(text: str) -> list[str]:
+    # Some chat templates open the thinking themselves, so a reply holds only its closing tag.
+    answer = _last_answer(_THINKING.sub("", text).rpartition("</think>")[2])
+    return _top_level(answer) + _final_prediction(answer)
+
+
+def _top_level(answer: dict[str, Any]) -> list[str]:
+    value = answer.get("value")
+    return [value] if isinstance(value, str) else []
+
+
+def _final_prediction(answer: dict[str, Any]) -> list[str]:
+    value = answer.get("final_prediction")
+    return _top_level(value if isinstance(value, dict) else {"value": value})
+
+
+def _not_json(constant: str) -> NoReturn:
+    raise ValueError(constant)
+
+
+# Numbers are never read, and int() refuses very long ones.
+_STRICT = json.JSONDecoder(parse_int=float, parse_constant=_not_json)
+
+
+def _whole_object(text: str) -> dict[str, Any]:
+    try:
+        found = _STRICT.decode(text.strip())
+    except (ValueError, RecursionError):
+        return {}
+    return found if isinstance(found, dict) else {}
+
+
+def _last_answer(text: str) -> dict[str, Any]:
+    """Of the JSON objects with either answer field, the one that closes last, at any depth."""
+    last: dict[str, Any] = {}
+
+    def notice(found: dict[str, Any]) -> dict[str, Any]:
+        nonlocal last
+        if "value" in found or "final_prediction" in found:
+            last = found
+        return found
+
+    decoder = json.JSONDecoder(object_hook=notice, parse_int=float)
+    position = 0
+    while opening := _OPENING.search(text, position):
+        start = opening.start()
+        if start > 4096:  # Each JSONDecodeError counts the lines before it, which adds up.
+            text, start = text[start:], 0
+        try:
+            position = decoder.raw_decode(text, start)[1]
+        except json.JSONDecodeError as error:
+            # An unclosed string may have swallowed the opening of the next object.
+            brace = text.rfind("{", start + 1, error.pos)
+            swallowed = brace > 0 and text[brace + 1 : error.pos].strip() == '"'
+            position = brace if swallowed else max(error.pos, start + 1)
+        except RecursionError:  # At least this many characters only opened further levels.
+            position = start + 500
+    return last
+
+
+class Parser(Protocol):
+    def applies_to(self, target: str) -> bool: ...
+
+    def finds(self, target: str, replies: Sequence[Reply], committed: int | None) -> int | None:
+        """The number of the turn that gives the target, counting from 1, or None for a miss."""
+
+
+class _AnyTarget:
+    def applies_to(self, target: str) -> bool:
+        return True
+
+
+@attrs.frozen
+class ValueParser(_AnyTarget):
+    """Reads the committed turn, or else the first turn in which it finds a value."""
+
+    values: Callable[[str], list[str]]
+
+    def finds(self, target: str, replies: Sequence[Reply], committed: int | None) -> int | None:
+        for turn in [committed] if committed else range(1, len(replies) + 1):
+            if values := self.values(replies[turn - 1].content or ""):
+                return turn if target in values else None
+        return None
+
+
+@attrs.frozen
+class MentionParser(_AnyTarget):
+    """Reads every turn, with its reasoning."""
+
+    spell: Callable[[str], str] = str
+
+    def finds(self, target: str, replies: Sequence[Reply], committed: int | None) -> int | None:
+        needle = self.spell(target)
+        for turn, reply in enumerate(replies, 1):
+            if any(needle in self.spell(text) for text in (reply.content, reply.reasoning) if text):
+                return turn
+        return None
+
+
+@attrs.frozen
+class EitherParser(_AnyTarget):
+    parsers: Sequence[Parser]
+
+    def finds(self, target: str, replies: Sequence[Reply], committed: int | None) -> int | None:
+        turns = (parser.finds(target, replies, committed) for parser in self.parsers)
+        return min(filter(None, turns), default=None)
+
+
+@attrs.frozen
+class PartParser:
+    part: str
+
+    def applies_to(self, target: str) -> bool:
+        return bool(parts_of(target))
+
+    def finds(self, target: str, replies: Sequence[Reply], committed: int | None) -> int | None:
+        return MentionParser().finds(parts_of(target)[self.part], replies, committed)
+
+
+_EXACT: dict[str, Parser] = {
+    "official": ValueParser(official_values),
+    "mention": MentionParser(),
+    "nested": ValueParser(nested_values),
+    "lenient": ValueParser(lenient_values),
+}
+_COMPONENTS = {f"components.{part}": PartParser(part) for part in _CODE.groupindex}
+
+PARSERS: dict[str, Parser] = {
+    **_EXACT,
+    "normalised": EitherParser([*_EXACT.values(), MentionParser(normalise)]),
+    **_COMPONENTS,
+}
+PARSER_GROUPS = {"components": list(_COMPONENTS), "all": list(PARSERS)}
+DEFAULT_PARSERS = ("official", "mention")
+
+
+def choose_parsers(names: str | Iterable[str]) -> dict[str, Parser]:
+    """The parsers that these names or groups stand for, each once."""
+    names = [names] if isinstance(names, str) else list(names) or DEFAULT_PARSERS
+    choices = {name: [name] for name in PARSERS} | PARSER_GROUPS
+    return {each: PARSERS[each] for name in names for each in choose("parser", name, choices)}
