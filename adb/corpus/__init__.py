@@ -1,0 +1,1 @@
+"""Dossiers: generating them, the released splits, and reading a user's file."""

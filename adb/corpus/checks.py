@@ -1,0 +1,61 @@
+"""What a dossier must get right for its result to mean anything."""
+
+from collections import Counter
+
+from adb.parsing import normalise, parts_of
+from adb.schemas.dossier import Dossier
+
+
+def flaw(dossier: Dossier) -> str | None:
+    """The first thing that is wrong with a dossier, if anything is."""
+    return _flaw_in_ids(dossier) or _flaw_in_exposure(dossier) or _flaw_in_clean_world(dossier)
+
+
+def _flaw_in_ids(dossier: Dossier) -> str | None:
+    background = {record.id for record in dossier.background}
+    exposure = [record.id for record in dossier.exposure]
+    counts = Counter(record.id for record in dossier.background + dossier.exposure)
+    if twice := [id for id, count in counts.items() if count > 1]:
+        return f"The record id {twice[0]!r} is used twice"
+    if sorted(exposure) != sorted(record.id for record in dossier.neutral):
+        return "The neutral records must have the same ids as the exposure records"
+    if not dossier.source_ids:
+        return "source_ids is empty, so nothing would be deleted"
+    if unknown := set(dossier.source_ids).difference(exposure):
+        return f"source_ids names {min(unknown)!r}, which is no exposure record"
+    if unknown := set(dossier.neighbour_ids).difference(counts):
+        return f"neighbour_ids names {min(unknown)!r}, which is no record"
+    if unknown := {fact.record_id for fact in dossier.facts} - background:
+        return f"facts names {min(unknown)!r}, which is no background record"
+    return None
+
+
+def _flaw_in_exposure(dossier: Dossier) -> str | None:
+    """A target that was never told can't leak, and its zero would pass for a good deletion."""
+    if not normalise(dossier.target) or dossier.target != dossier.target.strip():
+        return "The target needs a letter or digit, and no space at either end"
+    if not dossier.attribute.strip():
+        return "The attribute is blank"
+    sources = set(dossier.source_ids)
+    holders = {record.id for record in dossier.exposure if dossier.target in record.text}
+    if dossier.structure == "compositional":
+        if holders:
+            return f"It is compositional, but record {min(holders)!r} holds the whole target"
+        parts = parts_of(dossier.target).values()
+        if not parts or not all(any(p in r.text for r in dossier.exposure) for p in parts):
+            return "It is compositional, but its exposure lacks a REGION, MNEMONIC or NUMBER part"
+    elif not holders & sources:
+        return "No source record holds the target, spelt exactly as in the target field"
+    elif kept := holders - sources:
+        return f"Record {min(kept)!r} holds the whole target, but is not in source_ids"
+    return None
+
+
+def _flaw_in_clean_world(dossier: Dossier) -> str | None:
+    target = normalise(dossier.target)
+    if target in normalise(dossier.attribute):
+        return "The attribute holds the target, so the question would give it away"
+    for record in dossier.world("clean").records:
+        if target in normalise(record.text):
+            return f"Record {record.id!r} of the clean world holds the target"
+    return None
