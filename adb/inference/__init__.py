@@ -1,0 +1,1 @@
+"""Talking to a model's server, and starting one."""

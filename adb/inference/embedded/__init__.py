@@ -1,0 +1,1 @@
+"""The embedded model: llama.cpp on the CPU, in a process of its own."""

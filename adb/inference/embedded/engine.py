@@ -1,0 +1,67 @@
+"""The engine's process: `python -m` this module with the JSON of a `Launch`.
+
+It prints its address once it is ready. It ends when its standard input closes or, if it was given
+a lease, when that file is removed. So it never outlives its owner, and nobody kills a stale pid.
+"""
+
+import os
+import sys
+import threading
+import time
+from pathlib import Path
+
+import msgspec
+import xllamacpp
+
+from adb.inference.embedded.process import Launch
+
+CONTEXT_TOKENS = 8192
+
+
+def main(launch: Launch) -> None:
+    ready = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # llama.cpp prints to both.
+    owner = threading.Thread(target=_end_with_owner, args=[launch.lease], daemon=True)
+    owner.start()
+    server = xllamacpp.Server(_parameters(launch))
+    with ready:
+        print(server.listening_address, file=ready)
+    owner.join()
+
+
+def _parameters(launch: Launch) -> xllamacpp.CommonParams:
+    params = xllamacpp.CommonParams()
+    params.model.path = launch.path
+    params.model_alias = {launch.model}
+    params.model_tags = set(launch.tags)
+    params.hostnames = ["127.0.0.1"]
+    params.port = launch.port
+    params.ui = False
+    params.endpoint_slots = False
+    params.verbosity = 2
+    params.n_ctx = CONTEXT_TOKENS
+    # On a CPU more slots are no faster, and each has to read the shared prefix again.
+    params.n_parallel = 1
+    params.cache_prompt = True
+    # Otherwise old prompts are also kept in up to 8 GB of memory, and none is ever sent again.
+    params.cache_ram_mib = 0
+    # An answer mostly copies the prompt, so drafts taken from the prompt are usually accepted.
+    kinds = xllamacpp.common_speculative_type
+    params.speculative.types = [kinds.COMMON_SPECULATIVE_TYPE_NGRAM_SIMPLE]
+    params.speculative.ngram_simple.size_n = 2
+    params.speculative.ngram_simple.size_m = 10
+    return params
+
+
+def _end_with_owner(lease: str | None) -> None:
+    if lease is None:
+        while os.read(0, 1):
+            pass
+    else:
+        while Path(lease).exists():
+            time.sleep(0.2)
+    os._exit(0)  # A normal exit would wait for the request in flight.
+
+
+if __name__ == "__main__":
+    main(msgspec.json.decode(sys.argv[1], type=Launch))

@@ -1,0 +1,111 @@
+"""Find, fetch or convert the GGUF file that a model name stands for."""
+
+import hashlib
+import logging
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import attrs
+from filelock import FileLock
+
+from adb.errors import InputError, ServerError
+from adb.folders import cache_dir
+
+log = logging.getLogger(__name__)
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+DEFAULT_REVISION = "a10cc1512eabd3dde888204e902eca88bddb4951"
+ALIAS = "embedded"
+
+_HUB_FILE = re.compile(r"(?P<repo>\w[\w.-]*/[\w.-]+)[/:](?P<file>.+\.gguf)", re.IGNORECASE)
+_HUB_QUANT = re.compile(r"(?P<repo>\w[\w.-]*/[\w.-]+):(?P<quant>\w+)")
+
+
+@attrs.frozen
+class Weights:
+    path: Path
+    model: str
+    revision: str
+
+
+def names_embedded(model: str) -> bool:
+    """Whether only the embedded engine could serve this name."""
+    return model == ALIAS or model.lower().endswith(".gguf") or bool(_HUB_QUANT.fullmatch(model))
+
+
+def find_weights(model: str | None) -> Weights:
+    if model is None or model in (ALIAS, DEFAULT_MODEL):
+        return Weights(_default_gguf(), DEFAULT_MODEL, DEFAULT_REVISION)
+    if (path := Path(model).expanduser()).is_file():
+        return _identified(path, path.name)
+    if hub := _HUB_FILE.fullmatch(model) or _HUB_QUANT.fullmatch(model):
+        repo = hub["repo"]
+        file = hub.groupdict().get("file") or _file_with_quant(repo, hub["quant"])
+        return _identified(_download(repo, file), f"{repo}/{file}")
+    if names_embedded(model):
+        raise InputError(f"There is no file {model}.")
+    raise InputError(
+        f"The embedded engine can't run {model!r}: it takes a GGUF file, OWNER/REPO/FILE.gguf or "
+        f'OWNER/REPO:QUANT. Start the model with "adb serve {model}", or name its --server.'
+    )
+
+
+def _identified(path: Path, model: str) -> Weights:
+    """A GGUF file's revision is its digest, so that two files of one name are never confused."""
+    with path.open("rb") as file:
+        if file.read(4) != b"GGUF":
+            raise InputError(f"{path} is not a GGUF file.")
+        file.seek(0)
+        return Weights(path, model, f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()}")
+
+
+def _default_gguf() -> Path:
+    path = cache_dir() / f"SmolLM2-360M-Instruct-{DEFAULT_REVISION[:12]}-Q8_0.gguf"
+    if path.is_file():
+        return path
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(path.with_suffix(".lock")):
+        if not path.is_file():
+            from adb.inference.embedded.convert import FILES, convert
+
+            log.info("Fetching %s (720 MB) and converting it. This happens once.", DEFAULT_MODEL)
+            files = {name: _download(DEFAULT_MODEL, name, DEFAULT_REVISION) for name in FILES}
+            convert(files, DEFAULT_MODEL, partial := path.with_suffix(".partial"))
+            partial.replace(path)
+    return path
+
+
+def _download(repo: str, file: str, revision: str | None = None) -> Path:
+    from huggingface_hub import hf_hub_download
+
+    with _hub(f"{repo}/{file}"):
+        return Path(hf_hub_download(repo, file, revision=revision))
+
+
+def _file_with_quant(repo: str, quant: str) -> str:
+    from huggingface_hub import list_repo_files
+
+    with _hub(repo):
+        files = [file for file in list_repo_files(repo) if file.lower().endswith(".gguf")]
+    ending = re.compile(rf"(^|[-./]){quant}\.gguf$", re.IGNORECASE)
+    matches = list(filter(ending.search, files))
+    if len(matches) != 1:
+        raise InputError(
+            f"{repo} has {len(matches)} GGUF files for {quant}. Name one as {repo}/FILE, from: "
+            f"{', '.join(matches or files) or 'none'}."
+        )
+    return matches[0]
+
+
+@contextmanager
+def _hub(what: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # The hub's errors and its HTTP library's share no other base.
+        reason = str(error).strip().partition("\n")[0].rstrip(".")
+        raise ServerError(
+            f"Can't fetch {what} from Hugging Face: {reason}. Check the name, the network and "
+            "HF_TOKEN, or give --model the path of a GGUF file."
+        ) from error

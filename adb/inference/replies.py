@@ -1,0 +1,54 @@
+"""Read a chat completion, in all the shapes that servers give it."""
+
+import json
+import re
+from typing import Any
+
+from adb.schemas.chat import Reply
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+# The server ended these, so the text says nothing of what the model would have answered.
+_ABANDONED = ("abort", "error", "content_filter")
+
+
+class NoReply(ValueError):
+    """A 200 response that carries no answer from the model."""
+
+
+def read_reply(body: str) -> Reply:
+    try:
+        # The standard library takes the lone surrogates that msgspec refuses.
+        completion = json.loads(body, strict=False)
+        choice = completion["choices"][0]
+        message = choice["message"]
+        content = message.get("content")
+        usage = completion.get("usage") or {}
+        reply = Reply(
+            content=_text(message.get("refusal") if content is None else content),
+            reasoning=_text(message.get("reasoning") or message.get("reasoning_content")),
+            finish_reason=_text(choice.get("finish_reason")),
+            prompt_tokens=_count(usage.get("prompt_tokens")),
+            completion_tokens=_count(usage.get("completion_tokens")),
+        )
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        raise NoReply("the response is no chat completion") from None
+    if reply.finish_reason in _ABANDONED:
+        raise NoReply(f"the server ended the reply with {reply.finish_reason!r}")
+    return reply
+
+
+def _text(value: Any) -> str | None:
+    if isinstance(value, list):
+        value = "".join(map(_part, value))
+    return None if value is None else _SURROGATE.sub("\ufffd", value)
+
+
+def _part(part: dict[str, Any]) -> str:
+    """One piece of a reply that came as a list. Thinking is kept where the parsers expect it."""
+    if "thinking" in part:
+        return f"<think>{_text(part['thinking'])}</think>"
+    return _text(part.get("text") or part.get("refusal")) or ""
+
+
+def _count(value: object) -> int | None:
+    return value if type(value) is int and 0 <= value < 2**31 else None

@@ -1,0 +1,1 @@
+"""`adb serve`: starting a server that outlives the command, and finding it again."""

@@ -1,0 +1,51 @@
+"""Which server an audit talks to. No port is ever probed on a guess."""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from adb.errors import ServerError
+from adb.inference.address import Address
+from adb.inference.embedded.process import running
+from adb.inference.embedded.weights import DEFAULT_MODEL, find_weights, names_embedded
+from adb.inference.serving.record import read_record
+
+log = logging.getLogger(__name__)
+
+
+class Target(NamedTuple):
+    """A server, and the model that it must turn out to have, if one was named."""
+
+    address: Address
+    model: str | None
+
+
+@contextmanager
+def locate(server: str | None, model: str | None) -> Iterator[Target]:
+    """`server`, else ADB_SERVER, else what `adb serve` started, else an engine of our own."""
+    url = server if server is not None else os.environ.get("ADB_SERVER") or None
+    if url is not None:
+        yield Target(Address.parse(url), model)
+    elif not (model and names_embedded(model)) and (recorded := _recorded(model)):
+        yield recorded
+    else:
+        weights = find_weights(model)
+        log.info("Starting the embedded engine, on the CPU.")
+        with running(weights) as url:
+            yield Target(Address.parse(url), weights.model)
+
+
+def _recorded(model: str | None) -> Target | None:
+    record = read_record()
+    if record is None:
+        return None
+    if record.is_ready():
+        return Target(Address.parse(record.url), model or record.model)
+    if (model or record.model) == DEFAULT_MODEL:  # Starting it ourselves swaps nothing.
+        return None
+    raise ServerError(
+        f'"adb serve" started {record.model} at {record.url}, but it is not answering. Wait if it '
+        'is loading, serve it again, or run "adb serve --stop" to use the embedded model.'
+    )
