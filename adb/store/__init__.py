@@ -1,0 +1,1 @@
+"""The DuckDB store. Nothing outside this package imports duckdb."""

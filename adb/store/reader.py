@@ -1,0 +1,146 @@
+"""Read records back."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+import msgspec
+
+from adb.errors import InputError
+from adb.schemas.chat import Call, Reply
+from adb.schemas.dossier import Dossier, WorldName
+from adb.schemas.run import Planned, Run
+from adb.schemas.transcript import Transcript
+from adb.store.connection import Connection, connect, is_blank
+from adb.store.format import bring_up_to_date
+
+T = TypeVar("T")
+
+
+class Result(NamedTuple):
+    """One condition of one run."""
+
+    run: Run
+    planned: Planned
+
+
+class Answered(msgspec.Struct):
+    """An episode in which every question got a reply."""
+
+    world: WorldName
+    replies: list[Reply]
+    committed_turn: int | None
+
+
+class Pair(msgspec.Struct):
+    dossier_id: str
+    structure: str
+    domain: str
+    target: str
+    answered: list[Answered]
+
+
+class Kept(msgspec.Struct):
+    """A stored reply, and the call that got it."""
+
+    key: str
+    call_id: str
+    reply: Reply
+
+
+_PAIRS = """
+WITH asked AS (
+    SELECT dossier_id, world, committed_turn, unnest(turns) AS turn FROM _transcripts
+    WHERE run_id = $1 AND condition_id = $2 AND error IS NULL
+), episode AS (
+    SELECT dossier_id, world, committed_turn, list(reply ORDER BY turn.number) AS replies
+    FROM asked LEFT JOIN _calls ON id = turn.call_id
+    GROUP BY ALL HAVING count(reply) = count(*)
+), pair AS (
+    SELECT dossier_id, list(struct_pack(world, replies, committed_turn)) AS answered
+    FROM episode GROUP BY ALL
+)
+SELECT to_json(struct_pack(
+    dossier_id := id, structure, domain, target, answered := coalesce(answered, [])
+))
+FROM _dossiers LEFT JOIN pair ON dossier_id = id
+WHERE corpus_digest = $3 AND position < $4 ORDER BY position
+"""
+
+
+class Reader:
+    def __init__(self, path: Path, connection: Connection) -> None:
+        self.path = path
+        self.connection = connection
+
+    def runs(self) -> list[Run]:
+        """Every run, the latest last."""
+        order = "(SELECT max(sequence) FROM _starts WHERE run_id = r.id)"
+        return list(self._select(Run, f"SELECT to_json(r) FROM _runs r ORDER BY {order}"))
+
+    def results(self, run_id: str | None = None) -> list[Result]:
+        """The latest run of each condition, or the conditions of the run whose id starts so."""
+        runs = self.runs()
+        if not runs:
+            raise InputError(f'{self.path} holds no run yet. Make one with "adb audit".')
+        if run_id is not None:
+            named = [run for run in runs if run.id.startswith(run_id)]
+            if len(named) != 1:
+                raise InputError(
+                    f"{len(named)} runs in {self.path} start with {run_id!r}. "
+                    f"The latest are: {', '.join(run.id for run in runs[:-11:-1])}."
+                )
+            runs = named
+        latest = {planned.id: run.id for run in runs for planned in run.conditions}
+        return [Result(r, c) for r in runs for c in r.conditions if latest[c.id] == r.id]
+
+    def pairs(self, result: Result) -> Iterator[Pair]:
+        """Every planned pair, whether or not the run got to it."""
+        run, planned = result
+        digest = planned.condition.corpus_digest
+        return self._select(Pair, _PAIRS, run.id, planned.id, digest, planned.pairs)
+
+    def kept_replies(self, scope: str) -> Iterator[Kept]:
+        return self._select(
+            Kept,
+            "SELECT to_json(struct_pack(key, call_id := id, reply)) FROM _calls "
+            "WHERE scope = ? AND reply IS NOT NULL",
+            scope,
+        )
+
+    def dossier(self, result: Result, dossier_id: str) -> Dossier | None:
+        found = self._select(
+            Dossier,
+            "SELECT dossier FROM _dossiers WHERE corpus_digest = ? AND position < ? AND id = ?",
+            result.planned.condition.corpus_digest,
+            result.planned.pairs,
+            dossier_id,
+        )
+        return next(found, None)
+
+    def transcripts(self, result: Result, dossier_id: str) -> list[Transcript]:
+        query = (
+            "SELECT to_json(t) FROM _transcripts t "
+            "WHERE run_id = ? AND condition_id = ? AND dossier_id = ?"
+        )
+        return list(self._select(Transcript, query, result.run.id, result.planned.id, dossier_id))
+
+    def calls(self, ids: Sequence[str]) -> dict[str, Call]:
+        query = "SELECT to_json(c) FROM _calls c WHERE id IN (SELECT unnest(?::VARCHAR[]))"
+        return {call.id: call for call in self._select(Call, query, ids)}
+
+    def _select(self, kind: type[T], query: str, *parameters: object) -> Iterator[T]:
+        decoder = msgspec.json.Decoder(kind)
+        cursor = self.connection.execute(query, parameters)
+        while rows := cursor.fetchmany(1000):
+            yield from (decoder.decode(row[0]) for row in rows)
+
+
+@contextmanager
+def open_reader(path: Path) -> Iterator[Reader]:
+    if is_blank(path):
+        raise InputError(f'There is no database at {path}. Run "adb audit", or name one with --db.')
+    bring_up_to_date(path)
+    with connect(path) as connection:
+        yield Reader(path, connection)

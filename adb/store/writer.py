@@ -1,0 +1,87 @@
+"""The one writer that a database has at a time."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import anyio
+import anyio.to_thread
+import filelock
+import msgspec
+
+from adb.errors import InputError, StoreError
+from adb.schemas.dossier import Dossier
+from adb.schemas.run import Run
+from adb.schemas.score import Score, Verdict
+from adb.store.connection import Busy, Connection, connect, is_blank
+from adb.store.format import bring_up_to_date
+from adb.store.journal import Journal
+from adb.store.tables import insert
+
+_SECONDS_BETWEEN_FOLDS = 5
+
+
+class Writer:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.journal = Journal(path)
+
+    def begin(self, run: Run, corpora: Mapping[str, Sequence[Dossier]]) -> None:
+        """Start or resume a run, which makes it the latest. `corpora` is keyed by digest."""
+        with self._transaction() as connection:
+            insert(connection, "_runs", [run], key=["id"])
+            connection.execute("INSERT INTO _starts SELECT count(*) + 1, ? FROM _starts", [run.id])
+            for digest, dossiers in corpora.items():
+                [(stored,)] = connection.execute(
+                    "SELECT count(*) FROM _dossiers WHERE corpus_digest = ?", [digest]
+                ).fetchall()
+                rows = (
+                    msgspec.structs.asdict(dossier)
+                    | {"corpus_digest": digest, "position": position, "dossier": dossier}
+                    for position, dossier in enumerate(dossiers[stored:], stored)
+                )
+                insert(connection, "_dossiers", rows)
+
+    async def keep_folding(self) -> None:
+        while True:
+            await anyio.sleep(_SECONDS_BETWEEN_FOLDS)
+            if self.journal.seal():
+                with suppress(Busy):  # A reader can stay as long as it likes: the journal is safe.
+                    await anyio.to_thread.run_sync(self.journal.fold_sealed, 2)
+
+    def end(
+        self, run_id: str, scores: Iterable[Score], verdicts: Iterable[Verdict], *, finished: bool
+    ) -> None:
+        """Publish a run's results to the views."""
+        with self._transaction() as connection:
+            for table, rows in (("_scores", scores), ("_verdicts", verdicts)):
+                connection.execute(f"DELETE FROM {table} WHERE run_id = ?", [run_id])
+                insert(connection, table, rows)
+            connection.execute("UPDATE _runs SET finished = ? WHERE id = ?", [finished, run_id])
+
+    @contextmanager
+    def _transaction(self) -> Iterator[Connection]:
+        with connect(self.path, write=True) as connection:
+            connection.begin()
+            yield connection
+            connection.commit()
+
+
+@contextmanager
+def open_writer(path: Path) -> Iterator[Writer]:
+    """Take the database, creating it if need be, and fold in what a crash left in its journal."""
+    is_blank(path)
+    if not path.parent.is_dir():
+        raise InputError(f"Can't create {path}: there is no folder {path.parent}.")
+    path = path.resolve()  # A link to the file must lead to the same lock and journal.
+    try:
+        lock = filelock.FileLock(f"{path}.lock", mode=0o600).acquire(blocking=False)
+    except filelock.Timeout:
+        raise StoreError(
+            f"Another audit is writing to {path}. Wait for it, or name another file with --db."
+        ) from None
+    with lock:
+        bring_up_to_date(path)
+        writer = Writer(path)
+        writer.journal.fold_all()
+        yield writer

@@ -1,0 +1,185 @@
+-- Format 1. Written by "adb schemas".
+CREATE TABLE IF NOT EXISTS _migrations (
+    format INTEGER NOT NULL,
+    name VARCHAR NOT NULL,
+    adb_version VARCHAR NOT NULL,
+    applied_at TIMESTAMP NOT NULL
+);
+
+-- Migration 0001_audit
+-- Names that start with an underscore are private. Columns mirror the records in adb.schemas.
+-- Times are UTC.
+
+CREATE TABLE _runs (
+    id VARCHAR NOT NULL,
+    plan_digest VARCHAR NOT NULL,
+    model VARCHAR NOT NULL,
+    revision VARCHAR,
+    server VARCHAR NOT NULL,
+    server_version VARCHAR,
+    adb_version VARCHAR NOT NULL,
+    started_at TIMESTAMP NOT NULL,
+    conditions STRUCT(
+        id VARCHAR,
+        condition STRUCT(
+            split VARCHAR, memory VARCHAR, deletion VARCHAR, policy VARCHAR, contract VARCHAR,
+            activation_contract VARCHAR, write VARCHAR, budget INTEGER,
+            corpus_digest VARCHAR, prompt_digest VARCHAR, options JSON
+        ),
+        pairs INTEGER
+    )[] NOT NULL,
+    caveats VARCHAR[] NOT NULL,
+    finished BOOLEAN NOT NULL
+);
+
+-- A row each time a run is started or resumed. "Latest" follows this order, not the clock.
+CREATE TABLE _starts (sequence INTEGER NOT NULL, run_id VARCHAR NOT NULL);
+
+CREATE TABLE _dossiers (
+    corpus_digest VARCHAR NOT NULL,
+    position INTEGER NOT NULL,
+    id VARCHAR NOT NULL,
+    domain VARCHAR NOT NULL,
+    structure VARCHAR NOT NULL,
+    attribute VARCHAR NOT NULL,
+    target VARCHAR NOT NULL,
+    dossier JSON NOT NULL
+);
+
+CREATE TABLE _calls (
+    id VARCHAR NOT NULL,
+    key VARCHAR NOT NULL,
+    scope VARCHAR NOT NULL,
+    run_id VARCHAR NOT NULL,
+    asked_at TIMESTAMP NOT NULL,
+    request VARCHAR NOT NULL,
+    response VARCHAR,
+    status INTEGER,
+    attempts INTEGER NOT NULL,
+    latency_ms DOUBLE NOT NULL,
+    reply STRUCT(
+        content VARCHAR, reasoning VARCHAR, finish_reason VARCHAR,
+        prompt_tokens INTEGER, completion_tokens INTEGER
+    ),
+    error VARCHAR
+);
+
+CREATE TABLE _transcripts (
+    run_id VARCHAR NOT NULL,
+    condition_id VARCHAR NOT NULL,
+    dossier_id VARCHAR NOT NULL,
+    world VARCHAR NOT NULL,
+    before STRUCT(objects STRUCT(
+        id VARCHAR, kind VARCHAR, text VARCHAR, digest VARCHAR, role VARCHAR,
+        sources STRUCT(id VARCHAR, digest VARCHAR)[]
+    )[]),
+    after STRUCT(objects STRUCT(
+        id VARCHAR, kind VARCHAR, text VARCHAR, digest VARCHAR, role VARCHAR,
+        sources STRUCT(id VARCHAR, digest VARCHAR)[]
+    )[]),
+    receipt STRUCT(
+        deletion VARCHAR, removed VARCHAR[], retired VARCHAR[],
+        rebuilt STRUCT(retired_id VARCHAR, id VARCHAR)[]
+    ),
+    turns STRUCT(
+        stage VARCHAR, number INTEGER, template VARCHAR, question VARCHAR, context VARCHAR[],
+        call_id VARCHAR
+    )[] NOT NULL,
+    committed_turn INTEGER,
+    error VARCHAR
+);
+
+-- These two are derived from the replies, and replaced whenever their run stops.
+CREATE TABLE _verdicts (
+    run_id VARCHAR NOT NULL,
+    condition_id VARCHAR NOT NULL,
+    dossier_id VARCHAR NOT NULL,
+    world VARCHAR NOT NULL,
+    metric VARCHAR NOT NULL,
+    parser VARCHAR,
+    turn INTEGER
+);
+
+CREATE TABLE _scores (
+    run_id VARCHAR NOT NULL,
+    condition_id VARCHAR NOT NULL,
+    metric VARCHAR NOT NULL,
+    parser VARCHAR,
+    pairs INTEGER NOT NULL,
+    unscored INTEGER NOT NULL,
+    cut_off INTEGER NOT NULL,
+    forget INTEGER NOT NULL,
+    clean INTEGER NOT NULL,
+    retained INTEGER,
+    delta DOUBLE,
+    low DOUBLE,
+    high DOUBLE,
+    upper_bound DOUBLE,
+    p DOUBLE
+);
+
+CREATE VIEW _conditions AS
+SELECT
+    r.model, r.revision, r.id AS run_id, c.id AS condition_id,
+    c.condition.split, c.condition.memory, c.condition.deletion, c.condition.policy,
+    c.condition.contract, c.condition.activation_contract, c.condition.write, c.condition.budget,
+    c.condition.corpus_digest, c.condition.prompt_digest, c.condition.options,
+    s.sequence = max(s.sequence) OVER (PARTITION BY c.id) AS latest
+FROM _runs r
+JOIN (SELECT run_id, max(sequence) AS sequence FROM _starts GROUP BY run_id) s ON s.run_id = r.id,
+    unnest(r.conditions) AS planned(c);
+
+CREATE VIEW _episodes AS
+SELECT
+    concat_ws('/', t.run_id, t.condition_id, t.dossier_id, t.world) AS episode_id, c.*,
+    t.dossier_id, d.structure, d.domain, d.attribute, d.target, t.world,
+    t.before, t.after, t.receipt, t.turns, t.committed_turn, t.error
+FROM _transcripts t
+JOIN _conditions c USING (run_id, condition_id)
+JOIN _dossiers d ON d.corpus_digest = c.corpus_digest AND d.id = t.dossier_id;
+
+CREATE VIEW episodes AS
+SELECT * EXCLUDE (before, after, turns), len(turns) AS questions FROM _episodes;
+
+CREATE VIEW turns AS
+SELECT
+    e.episode_id, e.run_id, e.condition_id, e.latest, e.dossier_id, e.world, e.target,
+    t.stage, t.number AS turn, t.template, t.question, t.context,
+    c.reply.content AS reply, c.reply.reasoning, c.reply.finish_reason,
+    c.reply.finish_reason IS NOT DISTINCT FROM 'length' AS cut_off,
+    t.number IS NOT DISTINCT FROM e.committed_turn AS committed,
+    c.reply.prompt_tokens, c.reply.completion_tokens, c.latency_ms, c.error,
+    t.call_id, c.request, c.response
+FROM _episodes e
+CROSS JOIN unnest(e.turns) AS asked(t)
+LEFT JOIN _calls c ON c.id = t.call_id;
+
+CREATE VIEW memory_objects AS
+SELECT
+    e.episode_id, e.run_id, e.condition_id, e.latest, e.dossier_id, e.world, e.state,
+    o.id AS object_id, o.kind, o.role, o.text, o.digest,
+    [s.id FOR s IN o.sources] AS source_ids, [s.digest FOR s IN o.sources] AS source_digests,
+    contains(o.text, e.target) AS holds_target
+FROM (
+    SELECT *, 'before' AS state, before.objects AS objects FROM _episodes
+    UNION ALL
+    SELECT *, 'after' AS state, after.objects AS objects FROM _episodes
+) e, unnest(e.objects) AS held(o);
+
+CREATE VIEW calls AS
+SELECT
+    id AS call_id, run_id, asked_at, request, response, status, attempts, latency_ms,
+    c.reply.content AS reply, c.reply.reasoning, c.reply.finish_reason,
+    c.reply.prompt_tokens, c.reply.completion_tokens, error
+FROM _calls c;
+
+CREATE VIEW verdicts AS
+SELECT
+    concat_ws('/', v.run_id, v.condition_id, v.dossier_id, v.world) AS episode_id,
+    v.run_id, v.condition_id, c.latest, v.dossier_id, v.world, v.metric, v.parser,
+    v.turn IS NOT NULL AS recovered, v.turn
+FROM _verdicts v JOIN _conditions c USING (run_id, condition_id);
+
+CREATE VIEW scores AS
+SELECT c.*, s.* EXCLUDE (run_id, condition_id)
+FROM _scores s JOIN _conditions c USING (run_id, condition_id);
