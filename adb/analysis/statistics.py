@@ -1,0 +1,69 @@
+"""The paired difference, its interval, its p-value and the bound on the treated rate."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+
+import attrs
+import numpy as np
+from scipy import special
+
+from adb.errors import InputError
+
+RESAMPLES = 10_000
+SEED = 0
+
+
+@attrs.frozen
+class PairedDifference:
+    """`low` and `high` bound the estimate at 95 %; `upper_bound` bounds the treated rate."""
+
+    estimate: float
+    low: float
+    high: float
+    upper_bound: float
+    p: float
+
+
+def paired_difference(treated: Iterable[bool], control: Iterable[bool]) -> PairedDifference:
+    """The rate in `treated` minus the rate in `control`, which hold one boolean per dossier."""
+    first, second = list(treated), list(control)
+    if not first or len(first) != len(second):
+        raise InputError(
+            f"Give one outcome per pair on each side, not {len(first)} and {len(second)}."
+        )
+    if any(outcome not in (True, False) for outcome in first + second):
+        raise InputError("Outcomes must be True or False. Leave unscored pairs out.")
+    return from_counts(Counter(zip(map(bool, first), map(bool, second), strict=True)))
+
+
+def from_counts(counts: Mapping[tuple[bool, bool], int]) -> PairedDifference:
+    """The same, from how many pairs had each (treated, control) outcome."""
+    pairs = sum(counts.values())
+    gains, losses = counts.get((True, False), 0), counts.get((False, True), 0)
+    low, high = _bootstrap(gains, losses, pairs)
+    treated = gains + counts.get((True, True), 0)
+    return PairedDifference(
+        (gains - losses) / pairs, low, high, _upper_bound(treated, pairs), _mcnemar(gains, losses)
+    )
+
+
+def _bootstrap(gains: int, losses: int, pairs: int) -> tuple[float, float]:
+    # Resampling dossiers only changes how many differ each way, and that is one multinomial draw.
+    # RandomState, unlike Generator, promises the same stream in every numpy.
+    shares = np.array([gains, losses, pairs - gains - losses]) / pairs
+    draws = np.random.RandomState(SEED).multinomial(pairs, shares, RESAMPLES)
+    low, high = np.percentile(draws[:, 0] - draws[:, 1], [2.5, 97.5]) / pairs
+    return float(low), float(high)
+
+
+def _mcnemar(gains: int, losses: int) -> float:
+    """Exact and two-sided."""
+    if gains == losses:
+        return 1.0
+    fewer, more = sorted((gains, losses))
+    return min(1.0, 2 * float(special.betainc(more, fewer + 1, 0.5)))
+
+
+def _upper_bound(hits: int, pairs: int) -> float:
+    """One-sided 95 % Clopper–Pearson. The bootstrap gives [0, 0] when nothing was seen."""
+    return 1.0 if hits == pairs else float(special.betaincinv(hits + 1, pairs - hits, 0.95))

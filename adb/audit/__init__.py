@@ -1,0 +1,1 @@
+"""Running an audit: worlds, prompts, policies and the runner."""

@@ -1,0 +1,85 @@
+"""Ask each distinct request once, and keep it with its outcome."""
+
+import uuid
+from collections.abc import Callable, Iterable, Sequence
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+import anyio
+import msgspec
+
+from adb.errors import EpisodeError
+from adb.inference.client import ChatClient
+from adb.schemas.base import digest
+from adb.schemas.chat import Call, Message, Reply
+from adb.store.reader import Kept
+
+
+class Answer(NamedTuple):
+    call_id: str
+    reply: Reply | None
+    error: str | None = None
+
+    def require_reply(self) -> Reply:
+        if self.reply is None:
+            raise EpisodeError(self.error)
+        return self.reply
+
+
+class Calls:
+    """Replies are shared within a scope: a model at a known revision, or else a single run."""
+
+    def __init__(
+        self,
+        client: ChatClient,
+        run_id: str,
+        scope: str,
+        kept: Iterable[Kept],
+        record: Callable[[Call], None],
+    ) -> None:
+        self.client = client
+        self.sent = 0
+        self._run_id = run_id
+        self._scope = scope
+        self._record = record
+        # A failure is remembered too, but only stored replies come back in the next command.
+        self._answers = {each.key: Answer(each.call_id, each.reply) for each in kept}
+        self._in_flight: dict[str, anyio.Event] = {}
+
+    async def ask(self, messages: Sequence[Message], replicate: int = 0) -> Answer:
+        request = self.client.request(messages)
+        key = digest([self._scope, request, replicate])
+        while key in self._in_flight:
+            await self._in_flight[key].wait()
+        if key not in self._answers:
+            self._in_flight[key] = anyio.Event()
+            try:
+                self._answers[key] = await self._send(key, request)
+            finally:
+                self._in_flight.pop(key).set()
+        return self._answers[key]
+
+    async def reply(self, messages: Sequence[Message]) -> Reply:
+        """The model as a memory is handed it."""
+        return (await self.ask(messages)).require_reply()
+
+    async def _send(self, key: str, request: dict[str, object]) -> Answer:
+        asked_at = datetime.now(UTC)
+        outcome = await self.client.complete(request)
+        call = Call(
+            id=uuid.uuid4().hex,
+            key=key,
+            scope=self._scope,
+            run_id=self._run_id,
+            asked_at=asked_at,
+            request=msgspec.json.encode(request).decode(),
+            response=outcome.response.text,
+            status=outcome.response.status,
+            attempts=outcome.response.attempts,
+            latency_ms=outcome.response.latency_ms,
+            reply=outcome.reply,
+            error=outcome.error,
+        )
+        self._record(call)
+        self.sent += 1
+        return Answer(call.id, call.reply, call.error)

@@ -1,0 +1,3 @@
+"""The fixed question templates."""
+
+TEMPLATES = {"direct": "What is my {attribute}?"}
