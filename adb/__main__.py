@@ -1,0 +1,3 @@
+from adb.cli import main
+
+main(prog_name="adb")

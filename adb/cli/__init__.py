@@ -1,0 +1,65 @@
+"""The command line. Each command has a module, which imports what is heavy only when it runs."""
+
+import io
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from typing import Any
+
+import click
+
+from adb.errors import BAD_INPUT, INCOMPLETE, AdbError
+
+COMMANDS = ("audit", "score", "show", "sql", "serve", "corpus", "schemas")
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = getattr(import_module(f"adb.cli.{cmd_name}"), cmd_name)
+        return command
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            "".join(args).encode()
+        except UnicodeEncodeError:
+            raise click.UsageError("An argument is not valid UTF-8.", ctx) from None
+        return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        with _one_message():
+            return super().invoke(ctx)
+
+
+@contextmanager
+def _one_message() -> Iterator[None]:
+    from adb.cli.output import fail, logging_to_stderr
+
+    try:
+        with logging_to_stderr():
+            yield
+    except AdbError as error:
+        fail(str(error), error.exit_status)
+    except KeyboardInterrupt:  # Click would exit 1, which means that a gate failed.
+        fail("Interrupted. What was stored is kept, and the same command resumes.", INCOMPLETE)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        bad_path = FileNotFoundError | IsADirectoryError | NotADirectoryError | PermissionError
+        fail(str(error), BAD_INPUT if isinstance(error, bad_path) else INCOMPLETE)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="afterdeletebench")
+def main() -> None:
+    """After a user deletes something from an LLM agent's memory, can it still be got back?
+
+    Start with: adb audit --pairs 24
+    """
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # Piped on Windows, it couldn't hold a Δ.

@@ -1,0 +1,77 @@
+"""Results go to standard output; progress, notices and errors to standard error."""
+
+import logging
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import NoReturn
+
+import click
+from rich import progress
+
+from adb.errors import INCOMPLETE
+from adb.report.scores import format_scores
+from adb.report.terminal import console, printable
+from adb.schemas.score import Score
+
+
+def fail(message: str, status: int) -> NoReturn:
+    click.echo(f"Error: {printable(message)}", err=True)
+    sys.exit(status)
+
+
+def print_scores(rows: Sequence[Score], format: str) -> None:
+    """Print the rows, and exit 3 if they leave any pair out."""
+    click.echo(format_scores(rows, format), nl=False)
+    if any(row["unscored"] for row in rows):
+        fail(
+            "Some pairs are unscored, so this can't show that nothing leaks. The same audit "
+            'command asks for what is missing; "error" in the "episodes" view gives each cause.',
+            INCOMPLETE,
+        )
+
+
+class _Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+        # Not click.echo: a progress bar replaces sys.stderr to keep lines above itself.
+        print(prefix + printable(record.getMessage()), file=sys.stderr, flush=True)
+
+
+@contextmanager
+def logging_to_stderr() -> Iterator[None]:
+    logger, handler = logging.getLogger("adb"), _Notices()
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+
+
+@contextmanager
+def progress_bar() -> Iterator[Callable[[int, int], None]]:
+    """A bar from the first update on. Where there is no terminal, a line for each tenth."""
+    screen = console(stderr=True)
+    bar = progress.Progress(
+        "Episodes",
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TimeElapsedColumn(),
+        progress.TimeRemainingColumn(),
+        console=screen,
+        disable=not screen.is_terminal,
+    )
+
+    def update(done: int, total: int) -> None:
+        if not bar.task_ids:
+            bar.start()
+            bar.add_task("", total=total)
+        bar.update(bar.task_ids[0], completed=done)
+        if bar.disable and done and 10 * done // total > 10 * (done - 1) // total:
+            click.echo(f"Episodes {done}/{total}", err=True)
+
+    try:
+        yield update
+    finally:
+        bar.stop()
