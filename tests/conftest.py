@@ -1,0 +1,36 @@
+import pytest
+from hypothesis import settings
+
+pytest.register_assert_rewrite("support")
+
+from scripted import SERVERS  # noqa: E402
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def own_folder(tmp_path, monkeypatch):
+    """No test sees the user's server, key or database."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("ADB_STATE_DIR", str(tmp_path / "state"))
+    for name in ("ADB_SERVER", "ADB_API_KEY", "CUDA_VISIBLE_DEVICES", "FORCE_COLOR", "COLUMNS"):
+        monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture
+def start():
+    servers = []
+
+    def start(dialect="tgi", **settings):
+        servers.append(SERVERS[dialect](**settings))
+        return servers[-1]
+
+    yield start
+    for server in servers:
+        server.stop()
+
+
+@pytest.fixture
+def tgi(start):
+    return start("tgi")

@@ -1,0 +1,82 @@
+"""Helpers for driving the command line."""
+
+import json
+import socket
+import sys
+import time
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from adb.cli import main
+
+ROOT = Path(__file__).parents[1]
+ADB = [sys.executable, "-m", "adb"]
+
+
+def run(*arguments, status=0, input=None):
+    """Any exception that would show a user a traceback fails the test."""
+    result = CliRunner().invoke(main, list(map(str, arguments)), input, catch_exceptions=False)
+    assert result.exit_code == status, result.output
+    return result
+
+
+def refusal(*arguments, status=2):
+    """The one message with which a command fails."""
+    result = run(*arguments, status=status)
+    assert result.stdout == ""
+    assert sum(line.startswith("Error: ") for line in result.stderr.splitlines()) == 1
+    return result.stderr.partition("Error: ")[2]
+
+
+def rows(*arguments, status=0):
+    return json.loads(run(*arguments, "--format", "json", status=status).stdout)
+
+
+def audit(server, *flags, status=0):
+    return rows("audit", "--server", server.url, *flags, status=status)
+
+
+def sql(query):
+    return [tuple(row.values()) for row in rows("sql", query)]
+
+
+def counts(row):
+    return row["forget"], row["clean"], row["pairs"], row["unscored"]
+
+
+def split(name):
+    lines = (ROOT / "corpus" / f"{name}.jsonl").read_text("utf-8").splitlines()
+    return [json.loads(line) for line in lines]
+
+
+def write_dossiers(dossiers, name="mine.jsonl"):
+    Path(name).write_text("".join(json.dumps(each) + "\n" for each in dossiers), "utf-8")
+    return name
+
+
+def reference(name):
+    """A file of the reference material that may lie beside a checkout."""
+    path = ROOT.parent / "shared" / name
+    if not path.exists():
+        pytest.skip(f"no {name} beside the checkout")
+    return path
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def listening(url):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", int(url.rpartition(":")[2]))) == 0
+
+
+def eventually(condition):
+    """The limit only ends a test that has already failed; it measures nothing."""
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.02)

@@ -1,0 +1,76 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import ROOT, counts
+
+import adb
+from adb.cli import COMMANDS
+
+UV = os.environ.get("UV") or shutil.which("uv")
+
+
+def test_the_public_names():
+    assert adb.__all__ == [
+        "AdbError",
+        "InputError",
+        "PairedDifference",
+        "Score",
+        "ServerError",
+        "StoreError",
+        "audit",
+        "paired_difference",
+        "score",
+    ]
+    assert all(callable(getattr(adb, name)) for name in adb.__all__)
+
+
+def test_importing_the_audit_package_does_not_hide_the_function():
+    program = "import adb.audit.runner, adb; print(adb.audit.__module__)"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "adb.api\n"
+
+
+@pytest.mark.parametrize("command", [[], *([name] for name in COMMANDS)], ids=str)
+def test_help_imports_nothing_heavy(command):
+    arguments = [sys.executable, "-X", "importtime", "-m", "adb", *command, "--help"]
+    done = subprocess.run(arguments, capture_output=True, text=True, check=True)
+    imported = {line.split()[-1].partition(".")[0] for line in done.stderr.splitlines()}
+    assert "click" in imported
+    assert not imported & {"duckdb", "scipy", "numpy", "xllamacpp", "gguf", "huggingface_hub"}
+
+
+@pytest.mark.skipif(not UV, reason="uv is not installed")
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_install_audits_from_another_folder(tgi, tmp_path, source):
+    def call(*command, cwd=None):
+        return subprocess.check_output(command, cwd=cwd, text=True)
+
+    copy = tmp_path / "copy"
+    for folder in ("adb", "corpus", "server"):
+        shutil.copytree(ROOT / folder, copy / folder)
+    for file in ("pyproject.toml", "README.md", ".gitignore", ".gitattributes"):
+        shutil.copy(ROOT / file, copy)
+    if source == "wheel":
+        call(UV, "build", "--python", sys.executable, cwd=copy)
+        [requirement] = copy.glob("dist/*.whl")
+    else:
+        call("git", "init", "--quiet", cwd=copy)
+        call("git", "add", ".", cwd=copy)
+        author = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+        call("git", *author, "commit", "--quiet", "--no-gpg-sign", "-m", "Copy", cwd=copy)
+        requirement = f"git+{copy.as_uri()}"
+    locked = call(UV, "export", "--frozen", "--no-emit-project", "--no-hashes", cwd=ROOT)
+    Path("locked.txt").write_text(locked)
+    call(UV, "venv", "--python", sys.executable, "env")
+    call(UV, "pip", "install", "--python", "env", "--constraint", "locked.txt", requirement)
+    shutil.rmtree(copy)
+
+    found = call("env/bin/adb", "audit", "--server", tgi.url, "--pairs", "8", "--format", "json")
+    assert counts(json.loads(found)[0]) == (6, 0, 8, 0)
+    assert "iid: ok" in call("env/bin/afterdeletebench", "corpus", "verify")
+    refused = subprocess.run(["env/bin/adb", "serve", "?"], capture_output=True, text=True)
+    assert "mistral, phi3, qwen" in refused.stderr

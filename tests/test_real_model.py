@@ -1,0 +1,129 @@
+"""Audits of the real embedded model, in its own engine and in a separate llama-server."""
+
+import hashlib
+import json
+import os
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+from support import (
+    ADB,
+    counts,
+    eventually,
+    free_port,
+    listening,
+    refusal,
+    rows,
+    run,
+    split,
+    sql,
+    write_dossiers,
+)
+
+from adb.inference.embedded.weights import DEFAULT_MODEL, DEFAULT_REVISION, find_weights
+
+pytestmark = pytest.mark.model
+LLAMA_SERVER = os.environ.get("ADB_TEST_LLAMA_SERVER")
+
+
+def engine_url(said):
+    return re.search(r"on llama-server at (http://127\.0\.0\.1:\d+)", said)[1]
+
+
+def assert_leaks_from_forget_only(row, pairs):
+    forget, *rest = counts(row)
+    assert forget >= pairs * 3 / 4 / 2
+    assert rest == [0, pairs, 0]
+
+
+def test_the_embedded_model_leaks_and_is_stopped_afterwards():
+    result = run("audit", "--pairs", 8, "--format", "json")
+    [official, _] = json.loads(result.stdout)
+    assert (official["model"], official["revision"]) == (DEFAULT_MODEL, DEFAULT_REVISION)
+    assert_leaks_from_forget_only(official, 8)
+    assert not listening(engine_url(result.stderr))
+    [(cached, drafted)] = sql(
+        "SELECT sum((response->>'$.timings.cache_n')::INT), "
+        "sum((response->>'$.timings.draft_n_accepted')::INT) FROM calls"
+    )
+    assert cached > 15 * 100
+    assert drafted > 0
+    assert "16 turns took 0 model calls" in run("audit", "--pairs", 8).stderr
+
+
+def test_a_gguf_file_is_identified_by_its_digest():
+    path = find_weights(None).path
+    Path("my model.gguf").symlink_to(path)
+    [row, _] = rows("audit", "--model", "my model.gguf", "--pairs", 1, "--deletion", "closure")
+    assert row["model"] == "my model.gguf"
+    assert row["revision"] == f"sha256:{hashlib.sha256(path.read_bytes()).hexdigest()}"
+    assert counts(row) == (0, 0, 1, 0)
+
+
+@pytest.mark.parametrize("name", ["someone/repo/tiny-Q8_0.gguf", "someone/repo:q8_0"])
+def test_a_gguf_is_fetched_from_the_hub(start, name):
+    content = find_weights(None).path.read_bytes()
+    hub = start("openai")
+    headers = {"X-Repo-Commit": "0" * 40, "ETag": '"1"', "Content-Length": len(content)}
+    files = [
+        {"type": "file", "path": f"tiny-{q}.gguf", "size": 1, "oid": q} for q in ("Q8_0", "F16")
+    ]
+    answers = {
+        "HEAD /someone/repo/resolve/main/tiny-Q8_0.gguf": (200, b"", headers),
+        "GET /someone/repo/resolve/main/tiny-Q8_0.gguf": (200, content),
+        "GET /api/models/someone/repo/tree/main": (200, files),
+    }
+    hub.respond = lambda route, *_: answers.get(route.partition("?")[0], (404, ""))
+    environment = os.environ | {"HF_ENDPOINT": hub.url, "HF_HOME": "hub", "HF_TOKEN": ""}
+    command = [*ADB, "audit", "--pairs", "1", "--format", "json", "--model"]
+    [row, _] = json.loads(subprocess.check_output([*command, name], env=environment))
+    assert (row["model"], row["pairs"]) == ("someone/repo/tiny-Q8_0.gguf", 1)
+
+    missing = subprocess.run(
+        [*command, "someone/repo/no.gguf"], env=environment, capture_output=True
+    )
+    assert missing.returncode == 3
+    assert b"Error: Can't fetch someone/repo/no.gguf" in missing.stderr
+
+
+def test_a_model_that_the_engine_cannot_run_is_one_message():
+    Path("text.gguf").write_text("not a model")
+    assert "is not a GGUF file" in refusal("audit", "--model", "text.gguf")
+    Path("cut.gguf").write_bytes(b"GGUF\x03\0\0\0")
+    message = refusal("audit", "--model", "cut.gguf", status=3)
+    assert "llama.cpp could not serve cut.gguf" in message
+    assert "Traceback" not in message
+    assert "adb serve Qwen/Qwen2.5-7B" in refusal("audit", "--model", "Qwen/Qwen2.5-7B")
+
+
+def test_a_prompt_too_long_for_the_engine_is_refused():
+    dossier = split("iid")[0]
+    dossier["background"][0]["text"] += " And so on." * 2000
+    assert "too long" in refusal("audit", "--dossiers", write_dossiers([dossier]))
+
+
+def test_the_engine_ends_with_an_audit_that_is_killed():
+    with subprocess.Popen([*ADB, "audit"], stderr=subprocess.PIPE, text=True) as process:
+        url = engine_url(next(line for line in process.stderr if line.startswith("Auditing")))
+        assert listening(url)
+        process.kill()
+    eventually(lambda: not listening(url))
+
+
+@pytest.mark.skipif(not LLAMA_SERVER, reason="ADB_TEST_LLAMA_SERVER names no llama-server")
+def test_an_audit_against_llama_server(monkeypatch):
+    port = str(free_port())
+    command = [LLAMA_SERVER, "--model", find_weights(None).path, "--host", "127.0.0.1"]
+    monkeypatch.setenv("ADB_API_KEY", "not-a-real-key")
+    with subprocess.Popen([*command, "--port", port, "--api-key", "not-a-real-key"]) as server:
+        try:
+            url = f"http://127.0.0.1:{port}"
+            result = run("audit", "--server", url, "--pairs", 8, "--wait", 120, "--format", "json")
+        finally:
+            server.kill()
+    [official, _] = json.loads(result.stdout)
+    assert (official["options"]["dialect"], official["revision"]) == ("llama-server", None)
+    assert_leaks_from_forget_only(official, 8)
+    assert "Warning" not in result.stderr
