@@ -2,6 +2,7 @@ import json
 from pathlib import Path
 
 import pytest
+
 from support import audit, counts, refusal, run, split, write_dossiers
 
 ATOMIC, _, CORRELATED, COMPOSITIONAL = FOUR = split("dev")[:4]
@@ -24,15 +25,24 @@ def test_a_generated_file_is_audited(tgi):
         TEXT.replace("\n", "\r"),
         "\n" + TEXT.replace("\n", "  \n \n"),
         TEXT.rstrip(),
+        TEXT.replace('"user"', '" USER"').replace('"atomic"', '"Atomic "'),
         "".join(json.dumps(dossier, sort_keys=True) + "\n" for dossier in FOUR),
     ],
-    ids=["BOM", "CRLF", "CR", "blank lines", "no last newline", "keys reordered"],
+    ids=["BOM", "CRLF", "CR", "blank lines", "no last newline", "letter case", "keys reordered"],
 )
 def test_the_way_a_file_is_saved_changes_nothing(tgi, saved):
     Path("saved.jsonl").write_bytes(saved.encode())
     clean = audit(tgi, "--dossiers", write_dossiers(FOUR))
     assert counts(clean[0]) == (3, 0, 4, 0)
     assert audit(tgi, "--dossiers", "saved.jsonl") == clean
+
+
+def test_a_text_that_looks_like_a_key_is_left_as_it_is(tgi):
+    text = 'I typed "role": "ADMIN"'
+    audit(
+        tgi, "--dossiers", write_dossiers([ATOMIC | {"neutral": saying(ATOMIC["neutral"], text)}])
+    )
+    assert any(text in chat["messages"][-1]["content"] for chat in tgi.chats)
 
 
 def without(dossier, key):

@@ -1,6 +1,7 @@
 """Reading and writing dossiers as JSON Lines."""
 
 import hashlib
+import re
 from collections.abc import Iterator, Sequence
 from itertools import count
 from pathlib import Path
@@ -15,6 +16,8 @@ from adb.schemas.dossier import Dossier
 
 MAX_DOSSIERS = 2_000_000
 MAX_LINE_CHARACTERS = 1_000_000
+# The keys whose values are fixed words. Quotes inside a text are escaped, so no text can match.
+_FIXED_WORD = re.compile(r'("(?:structure|role)"\s*:\s*") *([A-Za-z]+) *"')
 
 
 @attrs.frozen
@@ -72,6 +75,7 @@ def _lines(path: Path) -> Iterator[tuple[int, str]]:
 
 
 def _parse(line: str, place: str) -> Dossier:
+    line = _FIXED_WORD.sub(lambda match: f'{match[1]}{match[2].lower()}"', line)
     try:
         dossier = decode(line, Dossier)
     except (msgspec.DecodeError, RecursionError) as error:
