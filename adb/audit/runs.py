@@ -26,7 +26,10 @@ def find_run(arms: Sequence[Arm], client: ChatClient, earlier: Sequence[Run]) ->
         condition = replace(arm.condition, options=arm.condition.options | options)
         id = digest([server.model, server.revision, condition])[:12]
         planned.append(Planned(id, condition, len(arm.corpus.dossiers)))
-    plan_digest = digest([sorted((p.id, p.pairs) for p in planned), server.revision or address])
+    # Resuming rewrites a run's transcripts, so only the version that started it may.
+    adb_version = version("afterdeletebench")
+    sizes = sorted((each.id, each.pairs) for each in planned)
+    plan_digest = digest([sizes, server.revision or address, adb_version])
 
     same = [run for run in earlier if run.plan_digest == plan_digest]
     if same and (server.revision or not same[-1].finished):
@@ -38,7 +41,7 @@ def find_run(arms: Sequence[Arm], client: ChatClient, earlier: Sequence[Run]) ->
         revision=server.revision,
         server=address,
         server_version=server.version,
-        adb_version=version("afterdeletebench"),
+        adb_version=adb_version,
         started_at=datetime.now(UTC),
         conditions=tuple(planned),
     )
