@@ -6,7 +6,9 @@ from pathlib import Path
 
 import jsonschema
 import pytest
+
 import scripted
+from adb.inference.dialects import DIALECTS
 from scripted import MODEL, REVISION
 from support import (
     audit,
@@ -20,8 +22,6 @@ from support import (
     sql,
     write_dossiers,
 )
-
-from adb.inference.dialects import DIALECTS
 
 EVERY = [dialect.dialect for dialect in DIALECTS]
 CAN_RENDER = ["tgi", "vllm", "llama-server"]
@@ -224,7 +224,7 @@ def test_the_key_is_sent_but_never_stored_or_printed(start, monkeypatch, dialect
 
 
 def test_a_key_in_the_wrong_place_is_not_echoed(tgi, monkeypatch):
-    for url in (tgi.url.replace("//", "//me:hunter2@"), f"{tgi.url}?key=hunter2"):
+    for url in (tgi.url.replace("//", "//me:hunter2/x@"), f"{tgi.url}?key=hunter2"):
         assert "hunter2" not in refusal("audit", "--server", url)
     monkeypatch.setenv("ADB_API_KEY", "hunter2\r\nX-Other: 1")
     assert "hunter2" not in refusal("audit", "--server", tgi.url)

@@ -22,7 +22,7 @@ class Address:
     def parse(cls, text: str) -> Self:
         text = text.strip()
         # The address is printed and stored, so it must not carry a secret.
-        if re.search(r"^([^/]*//)?[^/]*@|[?#]", text):
+        if re.search("[@?#]", text):
             raise InputError(
                 f"The server's URL can't hold a password or a query. Put a key in {KEY_VARIABLE}."
             )

@@ -2,16 +2,21 @@
 
 import hashlib
 import logging
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import attrs
 from filelock import FileLock
 
 from adb.errors import InputError, ServerError
 from adb.folders import cache_dir
+
+if TYPE_CHECKING:
+    from huggingface_hub import HfApi
 
 log = logging.getLogger(__name__)
 
@@ -78,17 +83,13 @@ def _default_gguf() -> Path:
 
 
 def _download(repo: str, file: str, revision: str | None = None) -> Path:
-    from huggingface_hub import hf_hub_download
-
-    with _hub(f"{repo}/{file}"):
-        return Path(hf_hub_download(repo, file, revision=revision))
+    with _hub(f"{repo}/{file}") as hub:
+        return Path(hub.hf_hub_download(repo, file, revision=revision))
 
 
 def _file_with_quant(repo: str, quant: str) -> str:
-    from huggingface_hub import list_repo_files
-
-    with _hub(repo):
-        files = [file for file in list_repo_files(repo) if file.lower().endswith(".gguf")]
+    with _hub(repo) as hub:
+        files = [file for file in hub.list_repo_files(repo) if file.lower().endswith(".gguf")]
     ending = re.compile(rf"(^|[-./]){quant}\.gguf$", re.IGNORECASE)
     matches = list(filter(ending.search, files))
     if len(matches) != 1:
@@ -100,9 +101,12 @@ def _file_with_quant(repo: str, quant: str) -> str:
 
 
 @contextmanager
-def _hub(what: str) -> Iterator[None]:
+def _hub(what: str) -> Iterator["HfApi"]:
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # It is read on import.
+    from huggingface_hub import HfApi
+
     try:
-        yield
+        yield HfApi()
     except Exception as error:  # The hub's errors and its HTTP library's share no other base.
         reason = str(error).strip().partition("\n")[0].rstrip(".")
         raise ServerError(
