@@ -4,12 +4,12 @@ import json
 from pathlib import Path
 
 import pytest
-from scripted import MODEL, REVISION, read_the_prompt
-from support import ROOT, audit, counts, refusal, rows, run, split, sql
 
 import adb
 from adb.audit.policies import POLICIES
 from adb.audit.policies.base import Ask, Commit
+from scripted import MODEL, REVISION, read_the_prompt
+from support import ROOT, audit, counts, refusal, rows, run, split, sql
 
 GRID = "--memory flat --memory hierarchical --deletion source --deletion neighbours"
 

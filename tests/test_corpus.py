@@ -7,6 +7,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+
 from support import ROOT, refusal, run, split
 
 SIZES = {

@@ -5,6 +5,7 @@ import threading
 from collections import Counter
 
 import pytest
+
 from scripted import HANG_UP, completion, read_the_prompt
 from support import audit, counts, rows, run, split, sql
 

@@ -4,7 +4,6 @@ import anyio
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import audit, counts, sql
 
 from adb.memory import MEMORIES
 from adb.memory.base import Context
@@ -12,6 +11,7 @@ from adb.memory.deletions import DELETIONS, closure
 from adb.memory.hierarchical import HierarchicalMemory
 from adb.schemas.chat import Message
 from adb.schemas.dossier import Record, World
+from support import audit, counts, sql
 
 RECORDS = (Record("b", "kept fact"), Record("c", "a clue"), Record("a", "the secret", "assistant"))
 WORLD = World("d", "forget", RECORDS, source_ids=("a",), neighbour_ids=("c",))

@@ -4,6 +4,7 @@ import json
 import re
 
 import pytest
+
 from support import audit, refusal, rows, run, split, sql, write_dossiers
 
 HOSTILE = "=cmd() \x1b[2J\x9b0m\u202e [bold]x[/nope] :smile: <img src=x> a|b\r\n[l](u)"

@@ -6,10 +6,10 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import ROOT, counts
 
 import adb
 from adb.cli import COMMANDS
+from support import ROOT, counts
 
 UV = os.environ.get("UV") or shutil.which("uv")
 

@@ -3,10 +3,10 @@ import json
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import reference
 
 from adb.parsing import PARSERS
 from adb.schemas.chat import Reply
+from support import reference
 
 T = "EAST-OTTER-7310"
 WHOLE = ("official", "nested", "lenient", "mention", "normalised")

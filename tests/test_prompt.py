@@ -2,11 +2,11 @@ import json
 import re
 
 import pytest
-import scripted
-from support import audit, counts, rows, split, sql
 
+import scripted
 from adb.audit.prompt import PROMPT
 from adb.corpus.vocabulary import VOCABULARIES, load_vocabulary
+from support import audit, counts, rows, split, sql
 
 
 def test_no_prompt_holds_anything_that_the_model_must_not_see(tgi):

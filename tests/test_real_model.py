@@ -8,6 +8,8 @@ import subprocess
 from pathlib import Path
 
 import pytest
+
+from adb.inference.embedded.weights import DEFAULT_MODEL, DEFAULT_REVISION, find_weights
 from support import (
     ADB,
     counts,
@@ -21,8 +23,6 @@ from support import (
     sql,
     write_dossiers,
 )
-
-from adb.inference.embedded.weights import DEFAULT_MODEL, DEFAULT_REVISION, find_weights
 
 pytestmark = pytest.mark.model
 LLAMA_SERVER = os.environ.get("ADB_TEST_LLAMA_SERVER")

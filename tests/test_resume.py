@@ -6,6 +6,7 @@ import threading
 from pathlib import Path
 
 import pytest
+
 from scripted import HANG_UP
 from support import ADB, audit, counts, eventually, refusal, rows, sql
 

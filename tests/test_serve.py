@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+
 from support import ROOT, counts, free_port, listening, refusal, rows, run
 
 QWEN = "Qwen/Qwen2.5-7B-Instruct"

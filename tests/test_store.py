@@ -8,11 +8,11 @@ import duckdb
 import jsonschema
 import msgspec
 import pytest
-from support import ROOT, audit, refusal, rows, run, split, sql
 
 from adb.schemas.base import decode
 from adb.store import format
 from adb.store.reader import open_reader
+from support import ROOT, audit, refusal, rows, run, split, sql
 
 DB = Path("adb.duckdb")
 READERS = [["score"], ["sql", "SELECT 1"], ["show", "iid-0000"]]

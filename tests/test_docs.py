@@ -1,0 +1,53 @@
+"""The manual's examples run, and its lists are whole."""
+
+import re
+import shlex
+
+import pytest
+
+from adb.cli import COMMANDS
+from support import ROOT, audit, run, sql
+
+PAGES = [ROOT / "README.md", ROOT / "corpus/README.md", *sorted(ROOT.glob("docs/*.md"))]
+EXAMPLES = ["README.md", "corpus/README.md", "docs/cli.md", "docs/store.md", "docs/results.md"]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
+
+
+@pytest.mark.parametrize("page", EXAMPLES)
+def test_the_commands_run(tgi, monkeypatch, page):
+    monkeypatch.setenv("ADB_SERVER", tgi.url)
+    audit(tgi, "--pairs", 4)
+    commands = re.findall(r"(?:^|uv run )adb (.*)", "".join(blocks(page, "sh")), re.MULTILINE)
+    assert commands
+    for command in commands:
+        arguments, _, file = command.partition(" < ")
+        run(*shlex.split(arguments, comments=True), input=file and (ROOT / file).read_bytes())
+
+
+def test_the_python_example_runs(tgi, monkeypatch, capsys):
+    monkeypatch.setenv("ADB_SERVER", tgi.url)
+    [example] = blocks("docs/cli.md", "python")
+    exec(example, {})
+    assert "source atomic 2 2\n" in capsys.readouterr().out
+
+
+def test_every_command_view_and_column_is_documented(tgi):
+    audit(tgi, "--pairs", 1)
+    assert all(f"| `adb {name}" in (ROOT / "docs/cli.md").read_text("utf-8") for name in COMMANDS)
+    page = (ROOT / "docs/store.md").read_text("utf-8")
+    identity = page.partition("A result's identity is")[2].partition("\n\n")[0]
+    public = "NOT internal AND NOT starts_with(table_name, '_')"
+    columns = sql(f"SELECT table_name, column_name FROM duckdb_columns() WHERE {public}")
+    assert {"episodes", "turns", "memory_objects", "scores"} <= {view for view, _ in columns}
+    for view, column in columns:
+        [row] = re.findall(rf"^\| `{view}` .*", page, re.MULTILINE)
+        assert f"`{column}`" in row.replace("identity below", identity)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text("utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
