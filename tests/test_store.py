@@ -116,8 +116,7 @@ def test_a_newer_format_is_refused_by_name(audited, tgi):
 def test_a_migration_is_entered_in_the_ledger_and_a_failed_one_loses_nothing(audited, monkeypatch):
     released, content = format.MIGRATIONS, DB.read_bytes()
     monkeypatch.setattr(format, "MIGRATIONS", [*released, ("bad", "DELETE FROM _calls; FROM x")])
-    with pytest.raises(duckdb.CatalogException):
-        format.bring_up_to_date(DB)
+    assert "Catalog Error" in refusal("score", status=3)
     assert DB.read_bytes() == content
 
     monkeypatch.setattr(format, "MIGRATIONS", [*released, ("next", "CREATE TABLE _new (n INT)")])
@@ -158,6 +157,15 @@ def test_a_file_that_is_not_our_database_is_left_alone(tgi, name, make, cause):
     for command in [*READERS, ["audit", "--server", tgi.url]]:
         assert cause in refusal(*command, "--db", name).replace(f"{Path.cwd()}/", "")
     assert Path(name).read_bytes() == content
+
+
+def test_a_damaged_database_is_one_message(audited):
+    content = bytearray(DB.read_bytes())
+    content[20_000::1000] = bytes(byte ^ 1 for byte in content[20_000::1000])
+    DB.write_bytes(content)
+    for command in READERS:
+        assert "Can't open adb.duckdb" in refusal(*command)
+    assert DB.read_bytes() == content
 
 
 def test_reading_creates_no_database():

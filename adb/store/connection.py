@@ -50,7 +50,7 @@ def connect(path: Path, *, write: bool = False, patience: float = 15) -> Iterato
         with retrying(_open, path, write) as connection:
             connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
             yield connection
-    except (duckdb.IOException, duckdb.TransactionException, duckdb.FatalException) as error:
+    except duckdb.Error as error:
         raise StoreError(f"Can't use {path}: {first_line(error)}") from error
 
 
