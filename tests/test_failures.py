@@ -3,7 +3,9 @@
 import json
 import threading
 from collections import Counter
+from types import SimpleNamespace
 
+import anyio
 import pytest
 
 from scripted import HANG_UP, completion, read_the_prompt
@@ -14,7 +16,6 @@ ANSWER = json.dumps({"value": TARGET})
 
 TRANSIENT = {
     "overloaded": (429, {"error": "Model is overloaded", "error_type": "overloaded"}),
-    "Retry-After": (429, "", {"Retry-After": "0.2"}),
     "backend": (424, {"error": "CUDA out of memory", "error_type": "generation"}),
     "incomplete": (500, {"error": "Incomplete", "error_type": "incomplete_generation"}),
     "gateway": (502, "<html>Bad gateway</html>"),
@@ -62,6 +63,28 @@ def test_a_lasting_fault_is_unscored_until_it_is_asked_again(start, name):
     assert counts(audit(server, "--pairs", 4)[0]) == (3, 0, 4, 0)
     assert len(server.chats) == 1
     assert sql("SELECT count(*), count(error) FROM episodes") == [(8, 0)]
+
+
+@pytest.mark.parametrize(
+    ("headers", "expected"),
+    [
+        ({}, [0.1, 0.2, 0.4]),
+        ({"Retry-After": "30"}, [30] * 3),
+        ({"Retry-After": "86400"}, [120] * 3),
+    ],
+)
+def test_the_wait_doubles_unless_the_server_names_one(start, monkeypatch, headers, expected):
+    waits = []
+
+    async def note(seconds):
+        waits.append(seconds)
+
+    monkeypatch.setattr(
+        "adb.inference.http.anyio", SimpleNamespace(**vars(anyio) | {"sleep": note})
+    )
+    server = start(intercept=on_the_leak((429, "", headers)))
+    audit(server, "--pairs", 1, "--retries", 3, status=3)
+    assert all(0 <= wait - least <= 0.1 for wait, least in zip(waits, expected, strict=True))
 
 
 def test_a_stalled_request_times_out(start):

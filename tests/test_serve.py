@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from support import ROOT, counts, free_port, listening, refusal, rows, run
+from support import ROOT, counts, eventually, free_port, listening, refusal, rows, run
 
 QWEN = "Qwen/Qwen2.5-7B-Instruct"
 COMPOSE = os.environ.get("ADB_TEST_COMPOSE")
@@ -176,6 +176,16 @@ def test_without_a_gpu_a_bare_serve_says_why_and_starts_the_embedded_model(progr
     finally:
         run("serve", "--stop")
     assert not listening(url)
+
+
+@pytest.mark.model
+def test_a_recorded_embedded_model_that_has_died_is_started_again():
+    url = run("serve", "embedded").stdout.strip()
+    [lease] = Path("state").glob("*.lease")
+    lease.unlink()
+    eventually(lambda: not listening(url))
+    audited = run("audit", "--pairs", 1, "--split", "dev", "--deletion", "closure")
+    assert "Starting the embedded engine" in audited.stderr
 
 
 def test_just_passes_its_arguments_to_adb_serve_unchanged(request):
