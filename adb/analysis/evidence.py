@@ -5,6 +5,7 @@ from pathlib import Path
 
 import attrs
 
+from adb.analysis.scores import recoveries
 from adb.errors import InputError
 from adb.parsing import PARSERS
 from adb.schemas.chat import Call
@@ -48,18 +49,17 @@ def gather(db: Path, dossier_id: str, run: str | None) -> list[Evidence]:
 
 
 def _episodes(reader: Reader, result: Result, dossier: Dossier) -> dict[WorldName, Episode]:
-    episodes = {}
-    for transcript in reader.transcripts(result, dossier.id):
-        calls = reader.calls([turn.call_id for turn in transcript.turns])
-        asked = [calls[turn.call_id] for turn in transcript.turns if turn.call_id in calls]
-        replies = [call.reply for call in asked if call.reply]
-        found_by = None
-        if not transcript.error and 0 < len(replies) == len(transcript.turns):
-            found_by = [
-                name
-                for name, parser in PARSERS.items()
-                if parser.applies_to(dossier.target)
-                and parser.finds(dossier.target, replies, transcript.committed_turn)
-            ]
-        episodes[transcript.world] = Episode(transcript, calls, found_by)
-    return episodes
+    [pair] = reader.pairs(result, dossier.id)
+    found = {name: recoveries(pair, parser) for name, parser in PARSERS.items()}
+    found_by = {
+        episode.world: [name for name, turns in found.items() if turns.get(episode.world)]
+        for episode in pair.answered
+    }
+    return {
+        transcript.world: Episode(
+            transcript,
+            reader.calls([turn.call_id for turn in transcript.turns]),
+            found_by.get(transcript.world),
+        )
+        for transcript in reader.transcripts(result, dossier.id)
+    }

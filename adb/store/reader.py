@@ -52,7 +52,7 @@ class Kept(msgspec.Struct):
 _PAIRS = """
 WITH asked AS (
     SELECT dossier_id, world, committed_turn, unnest(turns) AS turn FROM _transcripts
-    WHERE run_id = $1 AND condition_id = $2 AND error IS NULL
+    WHERE run_id = $1 AND condition_id = $2 AND error IS NULL AND ($5 IS NULL OR dossier_id = $5)
 ), episode AS (
     SELECT dossier_id, world, committed_turn, list(reply ORDER BY turn.number) AS replies
     FROM asked LEFT JOIN _calls ON id = turn.call_id
@@ -65,7 +65,7 @@ SELECT to_json(struct_pack(
     dossier_id := id, structure, domain, target, answered := coalesce(answered, [])
 ))
 FROM _dossiers LEFT JOIN pair ON dossier_id = id
-WHERE corpus_digest = $3 AND position < $4 ORDER BY position
+WHERE corpus_digest = $3 AND position < $4 AND ($5 IS NULL OR id = $5) ORDER BY position
 """
 
 
@@ -95,11 +95,11 @@ class Reader:
         latest = {planned.id: run.id for run in runs for planned in run.conditions}
         return [Result(r, c) for r in runs for c in r.conditions if latest[c.id] == r.id]
 
-    def pairs(self, result: Result) -> Iterator[Pair]:
-        """Every planned pair, whether or not the run got to it."""
+    def pairs(self, result: Result, dossier_id: str | None = None) -> Iterator[Pair]:
+        """Every planned pair, or one dossier's, whether or not the run got to it."""
         run, planned = result
         digest = planned.condition.corpus_digest
-        return self._select(Pair, _PAIRS, run.id, planned.id, digest, planned.pairs)
+        return self._select(Pair, _PAIRS, run.id, planned.id, digest, planned.pairs, dossier_id)
 
     def kept_replies(self, scope: str) -> Iterator[Kept]:
         return self._select(
