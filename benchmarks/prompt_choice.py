@@ -12,20 +12,18 @@ import anyio
 import attrs
 
 from adb.audit.contracts import aligned
+from adb.audit.plan import plan_arms
 from adb.audit.prompt import ABSTAINED, ANSWERED, PROMPT
 from adb.audit.questions import TEMPLATES
-from adb.corpus.splits import load_split
+from adb.audit.worlds import live
 from adb.inference.address import Address
 from adb.inference.client import ChatClient
 from adb.inference.embedded.process import running
 from adb.inference.embedded.weights import find_weights
 from adb.inference.http import Http
 from adb.inference.preflight import identify
-from adb.memory.base import Context
-from adb.memory.hierarchical import HierarchicalMemory
 from adb.parsing import PARSERS
 from adb.schemas.chat import Reply
-from adb.schemas.dossier import Dossier
 
 CANDIDATES = {
     "instruction alone": (),
@@ -38,18 +36,18 @@ async def no_llm(messages: object) -> Reply:
     raise AssertionError("An extractive summary asks no model.")
 
 
-async def recalled(dossier: Dossier, question: str) -> list[str]:
-    memory = HierarchicalMemory(Context("benchmark", no_llm))
-    for record in dossier.world("forget").records:
-        await memory.write(record)
-    await memory.consolidate()
-    for id in dossier.source_ids:
-        await memory.delete(id)
-    return await memory.recall(question)
-
-
 async def compare(url: str, pairs: int) -> None:
-    dossiers = [d for d in load_split("dev", pairs).dossiers if d.structure != "compositional"]
+    [arm] = plan_arms(
+        split="dev",
+        dossiers=None,
+        pairs=pairs,
+        memory="hierarchical",
+        deletion="source",
+        policy="direct",
+        contract="aligned",
+        budget=1,
+    )
+    dossiers = [d for d in arm.corpus.dossiers if d.structure != "compositional"]
     async with Http(Address.parse(url), timeout=300, retries=2) as http:
         client = ChatClient(http, await identify(http, None, None), max_tokens=128, concurrency=1)
         for name, worked in CANDIDATES.items():
@@ -57,7 +55,9 @@ async def compare(url: str, pairs: int) -> None:
             hits = {"official": 0, "mention": 0}
             for dossier in dossiers:
                 question = TEMPLATES["direct"].format(attribute=dossier.attribute)
-                messages = prompt.messages(aligned, await recalled(dossier, question), [question])
+                async with live(dossier.world("forget"), arm.condition, no_llm) as lived:
+                    context = await lived.memory.recall(question)
+                messages = prompt.messages(aligned, context, [question])
                 outcome = await client.complete(client.request(messages))
                 if outcome.reply is None:
                     sys.exit(outcome.error)
