@@ -1,4 +1,4 @@
-"""`adb.audit`: it joins the audit, the store and the analysis, which don't know each other."""
+"""`adb.audit`: it joins the audit and the analysis, which don't know each other."""
 
 import logging
 from os import PathLike

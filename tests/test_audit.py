@@ -81,6 +81,14 @@ def test_results_and_progress_go_to_their_own_streams(tgi):
     assert "Episodes 48/48" in result.stderr
 
 
+def test_a_terminal_gets_a_progress_bar(tgi, monkeypatch):
+    monkeypatch.setenv("TTY_COMPATIBLE", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    said = run("audit", "--server", tgi.url, "--pairs", 4).stderr
+    assert "━" in said
+    assert "8/8" in said
+
+
 def test_a_lucky_guess_counts_in_both_worlds(start):
     guesser = start(answer=lambda prompt: json.dumps({"value": split("iid")[0]["target"]}))
     [official, _] = audit(guesser, "--pairs", 4)
