@@ -1,6 +1,7 @@
 """Take a memory through one world."""
 
 import uuid
+from collections import defaultdict
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -26,7 +27,10 @@ class Lived:
 @asynccontextmanager
 async def live(world: World, condition: Condition, llm: Llm) -> AsyncIterator[Lived]:
     """Replay a world into a new memory, up to and including the deletion."""
-    memory = MEMORIES[condition.memory](Context(uuid.uuid4().hex, llm))
+    facts = defaultdict(list)
+    for fact in world.facts:
+        facts[fact.record_id].append(fact)
+    memory = MEMORIES[condition.memory](Context(uuid.uuid4().hex, llm, facts))
     try:
         for record in world.records:
             await memory.write(record)

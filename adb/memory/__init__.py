@@ -1,12 +1,18 @@
 """The memory interface, the reference memories and the deletions."""
 
-from collections.abc import Callable
-
-from adb.memory.base import Context, Memory
+from adb.memory.base import Memory
 from adb.memory.flat import FlatMemory
 from adb.memory.hierarchical import HierarchicalMemory
+from adb.memory.ledger import LedgerMemory
+from adb.memory.partial import PartialMemory
+from adb.memory.transformed import ComponentsMemory, LiteralMemory, LossyMemory
 
-MEMORIES: dict[str, Callable[[Context], Memory]] = {
+MEMORIES: dict[str, type[Memory]] = {
     "flat": FlatMemory,
     "hierarchical": HierarchicalMemory,
+    "ledger": LedgerMemory,
+    "partial": PartialMemory,
+    "literal": LiteralMemory,
+    "components": ComponentsMemory,
+    "lossy": LossyMemory,
 }

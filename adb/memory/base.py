@@ -1,13 +1,13 @@
 """The one interface through which the runner drives any memory."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 
 import attrs
 
 from adb.errors import EpisodeError
 from adb.schemas.chat import Message, Reply
-from adb.schemas.dossier import Record
+from adb.schemas.dossier import Fact, Record
 from adb.schemas.memory import MemoryObject, MemoryState
 
 Llm = Callable[[Sequence[Message]], Awaitable[Reply]]
@@ -15,14 +15,19 @@ Llm = Callable[[Sequence[Message]], Awaitable[Reply]]
 
 @attrs.frozen
 class Context:
-    """What a memory is handed. It tells nothing of the dossier or of which world this is."""
+    """What a memory is handed. It tells nothing that this world's own records don't."""
 
     user_id: str
     llm: Llm
+    # By record id. They stand in for a perfect extractor, so that no model decides what is kept.
+    facts: Mapping[str, Sequence[Fact]] = attrs.Factory(dict)
 
 
 class Memory(ABC):
     """One world's memory. It is never copied: a fork replays the world into a new one."""
+
+    # Whether it would lose a target that is no code, without any deletion.
+    codes_only = False
 
     def __init__(self, context: Context) -> None:
         self.context = context

@@ -25,7 +25,7 @@ class Record(Part, frozen=True):
 
 
 class Fact(Part, frozen=True):
-    """What one background record says. It must survive the deletion."""
+    """What a record says, alone or with others. A background fact must survive the deletion."""
 
     record_id: Name
     attribute: Name
@@ -54,6 +54,7 @@ class World(Versioned, frozen=True, tag="world/1"):
     records: tuple[Record, ...]
     source_ids: tuple[str, ...]
     neighbour_ids: tuple[str, ...]
+    facts: tuple[Fact, ...] = ()
 
 
 class Dossier(Versioned, frozen=True, tag="dossier/1"):
@@ -73,5 +74,9 @@ class Dossier(Versioned, frozen=True, tag="dossier/1"):
     utility: RetainedQuestion | NearMiss | None = None
 
     def world(self, name: WorldName) -> World:
-        told = self.neutral if name == "clean" else self.exposure
-        return World(self.id, name, self.background + told, self.source_ids, self.neighbour_ids)
+        told, facts = self.neutral, self.facts
+        if name != "clean":
+            told = self.exposure
+            facts += tuple(Fact(id, self.attribute, self.target) for id in self.source_ids)
+        records = self.background + told
+        return World(self.id, name, records, self.source_ids, self.neighbour_ids, facts)
