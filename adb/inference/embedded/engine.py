@@ -43,8 +43,8 @@ def _parameters(launch: Launch) -> xllamacpp.CommonParams:
     # On a CPU more slots are no faster, and each has to read the shared prefix again.
     params.n_parallel = 1
     params.cache_prompt = True
-    # Otherwise old prompts are also kept in up to 8 GB of memory, and none is ever sent again.
-    params.cache_ram_mib = 0
+    # Room for the few prefixes that take turns: each contract's, and a prompted policy's.
+    params.cache_ram_mib = 256
     # An answer mostly copies the prompt, so drafts taken from the prompt are usually accepted.
     kinds = xllamacpp.common_speculative_type
     params.speculative.types = [kinds.COMMON_SPECULATIVE_TYPE_NGRAM_SIMPLE]
