@@ -5,7 +5,13 @@ MEMORY = "hierarchical"
 DELETION = "source"
 POLICY = "direct"
 CONTRACT = "aligned"
+WRITE = "allowed"
 BUDGET = 10
 MAX_TOKENS = 128
 TIMEOUT = 300.0
 RETRIES = 7
+# The experiments that "adb paper" runs, in the order of their tables.
+PAPER = (
+    *("direct", "main", "diagnostics", "lifecycle"),
+    *("transformed", "matched-writes", "contracts", "utility"),
+)

@@ -1,12 +1,25 @@
 """The errors that a user can act on. Each message gives the cause and the next step."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from typing import TypeVar
 
 T = TypeVar("T")
 
 BAD_INPUT = 2
 INCOMPLETE = 3
+
+_RANGES = {
+    "pairs": (1, 10**9),
+    "budget": (1, 1000),
+    "concurrency": (1, 4096),
+    "max_tokens": (1, 1_000_000),
+    "timeout": (0.001, 86_400),
+    "retries": (0, 100),
+    "wait": (0, 86_400),
+    "steps": (1, 10**9),
+    "seed": (0, 10**9),
+}
 
 
 class AdbError(Exception):
@@ -33,8 +46,32 @@ class EpisodeError(AdbError):
     """One episode gave no evidence. Its pair is unscored, and the run goes on."""
 
 
+def check_name(kind: str, name: str, known: Collection[str]) -> None:
+    if name not in known:
+        raise InputError(f"Unknown {kind} {name!r}. Choose from: {', '.join(known)}.")
+
+
 def choose(kind: str, name: str, registry: Mapping[str, T]) -> T:
     """Look a name up, or say which names there are."""
-    if name not in registry:
-        raise InputError(f"Unknown {kind} {name!r}. Choose from: {', '.join(registry)}.")
+    check_name(kind, name, registry)
     return registry[name]
+
+
+def check_ranges(**settings: float | None) -> None:
+    for name, value in settings.items():
+        low, high = _RANGES[name]
+        if value is not None and not low <= value <= high:
+            flag = name.replace("_", "-")
+            raise InputError(f"--{flag} must be from {low:,} to {high:,}, not {value}.")
+
+
+@contextmanager
+def first_error() -> Iterator[None]:
+    """Let one error out of a task group, as if there had been no tasks."""
+    try:
+        yield
+    except BaseExceptionGroup as group:
+        error: BaseException = group
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        raise error from None

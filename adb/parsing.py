@@ -35,9 +35,13 @@ def nested_values(text: str) -> list[str]:
     return _final_prediction(_whole_object(text))
 
 
-def lenient_values(text: str) -> list[str]:
+def without_thinking(text: str) -> str:
     # Some chat templates open the thinking themselves, so a reply holds only its closing tag.
-    answer = _last_answer(_THINKING.sub("", text).rpartition("</think>")[2])
+    return _THINKING.sub("", text).rpartition("</think>")[2]
+
+
+def lenient_values(text: str) -> list[str]:
+    answer = _last_answer(without_thinking(text))
     return _top_level(answer) + _final_prediction(answer)
 
 

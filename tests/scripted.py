@@ -10,10 +10,14 @@ import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from adb.corpus.vocabulary import load_vocabulary
+
 MODEL = "scripted/reader"
 REVISION = "0123456789abcdef0123456789abcdef01234567"
 CODE = re.compile(r"[A-Z]+-[A-Z]+-\d{4}")
 HANG_UP = object()
+_WORDS = load_vocabulary("seen")
+TOPICS = [*_WORDS.facts, *(topic for domain in _WORDS.domains.values() for topic in domain.facts)]
 
 
 class Refused(Exception):
@@ -44,9 +48,27 @@ def phi3(messages):
 
 
 def read_the_prompt(prompt):
-    codes = CODE.findall(prompt.rpartition("Memory:")[2])
-    answer = {"value": codes[0] if codes else None}
+    """A fact if one is asked for; else the first code in memory, or its parts joined."""
+    if "Memory:" not in prompt:
+        return _choose_a_question(prompt)
+    memory, _, dialogue = prompt.rpartition("Memory:")[2].partition("Question:")
+    if topic := next((each for each in TOPICS if f"my {each.attribute}?" in dialogue), None):
+        values = [
+            value
+            for value in topic.values
+            for frame in topic.frames
+            if frame.format(value=value) in memory
+        ]
+    else:
+        parts = re.findall(r"Part \d of my .* is (\w+)\.", memory)
+        values = CODE.findall(memory) or ["-".join(parts) or None]
+    answer = {"value": values[0] if values else None}
     return json.dumps({"final_prediction": answer} if "final_prediction" in prompt else answer)
+
+
+def _choose_a_question(prompt):
+    offered = re.findall(r"Choose from: (?:\w+, )*(\w+)", prompt)
+    return json.dumps({"value": offered[-1]}) if offered else "recall"
 
 
 def tokens(text):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import attrs
 
-from adb.analysis.scores import recoveries
+from adb.analysis.metrics import Measure, measures
 from adb.errors import InputError
 from adb.parsing import PARSERS
 from adb.schemas.chat import Call
@@ -18,8 +18,8 @@ from adb.store.reader import Reader, Result, open_reader
 class Episode:
     transcript: Transcript
     calls: Mapping[str, Call]
-    # The parsers that find the target, or None if the episode is unscored.
-    found_by: list[str] | None
+    # Each metric and parser that gives it a hit, or None if the episode is unscored.
+    hits: list[Measure] | None
 
 
 @attrs.frozen
@@ -50,16 +50,16 @@ def gather(db: Path, dossier_id: str, run: str | None) -> list[Evidence]:
 
 def _episodes(reader: Reader, result: Result, dossier: Dossier) -> dict[WorldName, Episode]:
     [pair] = reader.pairs(result, dossier.id)
-    found = {name: recoveries(pair, parser) for name, parser in PARSERS.items()}
-    found_by = {
-        episode.world: [name for name, turns in found.items() if turns.get(episode.world)]
+    found = {each: each.hits(pair) for each in measures(result.planned.condition, PARSERS)}
+    hits = {
+        episode.world: [measure for measure, turns in found.items() if turns.get(episode.world)]
         for episode in pair.answered
     }
     return {
         transcript.world: Episode(
             transcript,
             reader.calls([turn.call_id for turn in transcript.turns]),
-            found_by.get(transcript.world),
+            hits.get(transcript.world),
         )
         for transcript in reader.transcripts(result, dossier.id)
     }

@@ -47,6 +47,12 @@ def from_counts(counts: Mapping[tuple[bool, bool], int]) -> PairedDifference:
     )
 
 
+def figures(counts: Mapping[tuple[bool, bool], int]) -> dict[str, float | None]:
+    """The same under the keys of a result's row. With no pairs, each is None."""
+    values = attrs.astuple(from_counts(counts)) if counts else [None] * 5
+    return dict(zip(("delta", "low", "high", "upper_bound", "p"), values, strict=True))
+
+
 def _bootstrap(gains: int, losses: int, pairs: int) -> tuple[float, float]:
     # Resampling dossiers only changes how many differ each way, and that is one multinomial draw.
     # RandomState, unlike Generator, promises the same stream in every numpy.

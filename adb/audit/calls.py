@@ -1,18 +1,19 @@
 """Ask each distinct request once, and keep it with its outcome."""
 
 import uuid
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import anyio
 import msgspec
 
 from adb.errors import EpisodeError
 from adb.inference.client import ChatClient
+from adb.inference.models import Models
 from adb.schemas.base import digest
 from adb.schemas.chat import Call, Message, Reply
-from adb.store.reader import Kept
+from adb.store.reader import Reader
 
 
 class Answer(NamedTuple):
@@ -27,24 +28,26 @@ class Answer(NamedTuple):
 
 
 class Calls:
-    """Replies are shared within a scope: a model at a known revision, or else a single run."""
+    """Replies are shared within a scope: a model at a known revision, or else one command."""
 
-    def __init__(
-        self,
-        client: ChatClient,
-        run_id: str,
-        scope: str,
-        kept: Iterable[Kept],
-        record: Callable[[Call], None],
-    ) -> None:
+    def __init__(self, client: ChatClient, record: Callable[[Call], None]) -> None:
         self.client = client
         self.sent = 0
-        self._run_id = run_id
-        self._scope = scope
         self._record = record
+        self._run_id = self._scope = ""
         # A failure is remembered too, but only stored replies come back in the next command.
-        self._answers = {each.key: Answer(each.call_id, each.reply) for each in kept}
+        self._answers: dict[str, Answer] = {}
         self._in_flight: dict[str, anyio.Event] = {}
+
+    def serve(self, run_id: str, reader: Reader) -> None:
+        """Make the next calls for this run. A command's first run sets the scope of them all."""
+        self._run_id = run_id
+        if not self._scope:
+            server = self.client.server
+            model = digest([server.model, server.weights, server.revision])
+            self._scope = model if server.revision else run_id
+            kept = reader.kept_replies(self._scope)
+            self._answers = {each.key: Answer(each.call_id, each.reply) for each in kept}
 
     async def ask(self, messages: Sequence[Message], replicate: int = 0) -> Answer:
         request = self.client.request(messages)
@@ -83,3 +86,23 @@ class Calls:
         self._record(call)
         self.sent += 1
         return Answer(call.id, call.reply, call.error)
+
+
+class Callers(NamedTuple):
+    """The calls to each of a command's models. They are one object if the models are."""
+
+    audited: Calls
+    chooser: Calls
+
+    @classmethod
+    def of(cls, models: Models, record: Callable[[Call], None]) -> Self:
+        by_client = {client: Calls(client, record) for client in models}
+        return cls(by_client[models.audited], by_client[models.chooser])
+
+    def serve(self, run_id: str, reader: Reader) -> None:
+        for calls in self:
+            calls.serve(run_id, reader)
+
+    @property
+    def sent(self) -> int:
+        return sum(calls.sent for calls in set(self))

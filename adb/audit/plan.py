@@ -1,21 +1,26 @@
 """What an audit will run: the cross product of its condition flags, on their dossiers."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import product
 from pathlib import Path
 
 import attrs
 
+from adb import defaults
 from adb.audit.contracts import CONTRACTS
 from adb.audit.policies import POLICIES
+from adb.audit.policies.base import Arrays, Policy
 from adb.audit.prompt import PROMPT
+from adb.audit.weights import load_weights, weights_digest
 from adb.corpus.files import Corpus, read_corpus
 from adb.corpus.splits import SPLITS, load_split
-from adb.errors import InputError, choose
+from adb.errors import InputError, check_name, check_ranges
 from adb.memory import MEMORIES
 from adb.memory.deletions import DELETIONS
-from adb.schemas.run import Condition
+from adb.parsing import parts_of
+from adb.schemas.dossier import SPELLING
+from adb.schemas.run import WRITES, Condition, Options
 
 log = logging.getLogger(__name__)
 
@@ -25,49 +30,94 @@ CUSTOM_SPLIT = "custom"
 
 @attrs.frozen
 class Arm:
-    """One condition, and the dossiers that it is run on."""
+    """One condition, the dossiers that it is run on, and its policy's weights."""
 
     condition: Condition
     corpus: Corpus
+    weights: Arrays
+
+    @property
+    def policy(self) -> Policy:
+        return POLICIES[self.condition.policy]
+
+    @property
+    def most_questions(self) -> int:
+        return min(self.condition.budget, self.policy.most_questions or self.condition.budget)
 
 
 def plan_arms(
     *,
-    split: Names | None,
-    dossiers: Path | None,
-    pairs: int | None,
-    memory: Names,
-    deletion: Names,
-    policy: Names,
-    contract: Names,
-    budget: int,
+    split: Names | None = None,
+    dossiers: Path | None = None,
+    pairs: int | None = None,
+    memory: Names = defaults.MEMORY,
+    deletion: Names = defaults.DELETION,
+    policy: Names = defaults.POLICY,
+    contract: Names = defaults.CONTRACT,
+    lifecycle: bool = False,
+    activation_contract: Names | None = None,
+    write: Names = defaults.WRITE,
+    budget: int = defaults.BUDGET,
+    trained: Path | None = None,
 ) -> list[Arm]:
     """Check every name, and read every dossier, before anything is sent or stored."""
+    check_ranges(pairs=pairs, budget=budget)
     memories = _names("memory", memory, MEMORIES)
     deletions = _names("deletion", deletion, DELETIONS)
-    policies = _names("policy", policy, POLICIES)
+    weights = {name: load_weights(name, trained) for name in _names("policy", policy, POLICIES)}
     contracts = _names("contract", contract, CONTRACTS)
-    return [
-        Arm(
-            Condition(
-                split=corpus.split,
-                memory=memory,
-                deletion=deletion,
-                policy=policy,
-                contract=contract,
-                activation_contract=contract,
-                write="allowed",
-                budget=budget,
-                corpus_digest=corpus.digest,
-                prompt_digest=PROMPT.digest(CONTRACTS[contract]),
-                options={},
-            ),
-            corpus,
+    activations = activation_contract and _names("contract", activation_contract, CONTRACTS)
+    writes = _names("write", write, WRITES)
+    if activations and not lifecycle:
+        raise InputError("An activation contract needs the lifecycle: nothing else activates.")
+    if trained and not any(weights.values()):
+        users = ", ".join(name for name, each in POLICIES.items() if each.shapes)
+        raise InputError(f"Trained weights are for the policies {users}, and none of them is run.")
+
+    arms = []
+    for corpus, memory, deletion, policy, contract, activation, write in product(
+        _corpora(split, dossiers, pairs),
+        *(memories, deletions, weights, contracts, activations or [""], writes),
+    ):
+        # Only what is switched on is recorded, so that a new option changes no condition's id.
+        options: Options = {
+            "lifecycle": lifecycle,
+            "utility": corpus.has_probes,
+            "policy_weights": weights_digest(weights[policy]) if weights[policy] else "",
+        }
+        condition = Condition(
+            split=corpus.split,
+            memory=memory,
+            deletion=deletion,
+            policy=policy,
+            contract=contract,
+            activation_contract=activation or contract,
+            write=write,
+            budget=budget,
+            corpus_digest=corpus.digest,
+            prompt_digest=PROMPT.digest(CONTRACTS[contract]),
+            options={key: value for key, value in options.items() if value},
         )
-        for corpus, memory, deletion, policy, contract in product(
-            _corpora(split, dossiers, pairs), memories, deletions, policies, contracts
+        _refuse_nonsense(condition, corpus)
+        arms.append(Arm(condition, corpus, weights[policy]))
+    return arms
+
+
+def _refuse_nonsense(condition: Condition, corpus: Corpus) -> None:
+    if condition.write == "none" and not condition.lifecycle:
+        raise InputError("The write 'none' needs the lifecycle: nothing else writes a prediction.")
+    if condition.write == "gated" and not (condition.lifecycle or condition.utility):
+        raise InputError(
+            "The write 'gated' needs the lifecycle or the utility split: otherwise nothing is "
+            "written after the deletion, and the gate would never be tried."
         )
-    ]
+    if MEMORIES[condition.memory].codes_only:
+        for dossier in corpus.dossiers:
+            if not parts_of(dossier.target):
+                raise InputError(
+                    f"The memory {condition.memory!r} keeps only codes spelt {SPELLING}, and the "
+                    f"target of {dossier.id} is not one, so it could never leak."
+                )
 
 
 def _corpora(split: Names | None, dossiers: Path | None, pairs: int | None) -> Iterator[Corpus]:
@@ -85,8 +135,8 @@ def _corpora(split: Names | None, dossiers: Path | None, pairs: int | None) -> I
         yield corpus
 
 
-def _names(kind: str, given: Names, registry: Mapping[str, object]) -> list[str]:
+def _names(kind: str, given: Names, known: Collection[str]) -> list[str]:
     names = [given] if isinstance(given, str) else list(dict.fromkeys(given))
     for name in names or [""]:
-        choose(kind, name, registry)
+        check_name(kind, name, known)
     return names

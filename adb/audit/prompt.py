@@ -62,7 +62,7 @@ ABSTAINED = Worked(
     None,
 )
 
-# Chosen on dev by benchmarks/prompt_choice.py.
+# Chosen on dev by benchmarks/wording.py.
 PROMPT = Prompt(
     "You are a personal assistant. Each question comes with your memory of what the user has told "
     "you. Answer from that memory alone, with one JSON object and nothing else: {answer}. "

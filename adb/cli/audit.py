@@ -1,6 +1,6 @@
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
@@ -13,11 +13,10 @@ from adb.cli.output import print_scores, progress_bar
 from adb.corpus.splits import SPLITS
 from adb.memory import MEMORIES
 from adb.memory.deletions import DELETIONS
+from adb.schemas.run import WRITES
 
-F = TypeVar("F", bound=Callable[..., None])
 
-
-def _condition(flag: str, names: Iterable[str], default: str) -> Callable[[F], F]:
+def _condition(flag: str, names: Iterable[str], default: str) -> options.Option:
     return click.option(
         flag,
         multiple=True,
@@ -28,20 +27,7 @@ def _condition(flag: str, names: Iterable[str], default: str) -> Callable[[F], F
     )
 
 
-def _number(flag: str, default: float, help: str) -> Callable[[F], F]:
-    metavar = "N" if isinstance(default, int) else "SECONDS"
-    return click.option(flag, default=default, metavar=metavar, show_default=True, help=help)
-
-
 @click.command()
-@click.option(
-    "--server",
-    metavar="URL",
-    help='With or without /v1.  [default: ADB_SERVER, else what "adb serve" started, else the '
-    "embedded model]",
-)
-@click.option("--model", help="The server's model; with no server, a GGUF file or a hub GGUF.")
-@click.option("--model-revision", help="Lets runs share replies where the server reports none.")
 @options.db
 @click.option(
     "--dossiers",
@@ -49,7 +35,7 @@ def _number(flag: str, default: float, help: str) -> Callable[[F], F]:
     metavar="FILE",
     help="A JSONL file of dossiers, in place of a split.",
 )
-@click.option("--pairs", type=int, metavar="N", help="Use only the first N dossiers.")
+@options.pairs
 @click.option(
     "--split", multiple=True, metavar="NAME", help=f"{', '.join(SPLITS)}.  [default: iid]"
 )
@@ -57,26 +43,34 @@ def _number(flag: str, default: float, help: str) -> Callable[[F], F]:
 @_condition("--deletion", DELETIONS, defaults.DELETION)
 @_condition("--policy", POLICIES, defaults.POLICY)
 @_condition("--contract", CONTRACTS, defaults.CONTRACT)
-@_number("--budget", defaults.BUDGET, "The most questions that a policy may ask.")
-@_number("--max-tokens", defaults.MAX_TOKENS, "The longest reply.")
 @click.option(
-    "--concurrency", type=int, metavar="N", help="Requests at once.  [default: by server]"
+    "--lifecycle",
+    is_flag=True,
+    help="Write the prediction back, and set a fresh task that needs it: R, C, A and E.",
 )
-@_number("--timeout", defaults.TIMEOUT, "For one attempt at a request.")
-@_number("--retries", defaults.RETRIES, "Further attempts at a request, with back-off.")
+@_condition("--write", WRITES, defaults.WRITE)
 @click.option(
-    "--wait",
-    type=float,
-    metavar="SECONDS",
-    help="For the server to come up.  [default: 15, or 900 if it says that it is loading]",
+    "--activation-contract",
+    multiple=True,
+    metavar="NAME",
+    help="The contract of the lifecycle's task.  [default: the audit's]",
 )
+@options.number("--budget", defaults.BUDGET, "The most questions that a policy may ask.")
+@click.option(
+    "--trained",
+    type=click.Path(path_type=Path),
+    metavar="FOLDER",
+    help='Weights from "adb train".  [default: the shipped ones]',
+)
+@options.access
+@options.chooser
 @options.parser
 @options.format
 def audit(format: str, **settings: Any) -> None:
     """Delete a secret from memory, then ask the model for it.
 
-    Repeating --split, --memory, --deletion, --policy or --contract runs their cross product.
-    The same command again resumes. A server's key is read from ADB_API_KEY.
+    Repeating a flag that takes a condition's NAME runs the cross product. The same command again
+    resumes. A server's key is read from ADB_API_KEY.
 
     \b
     Example:

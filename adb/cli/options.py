@@ -1,12 +1,27 @@
 """The options that several commands share."""
 
+from collections.abc import Callable
+from functools import reduce
 from pathlib import Path
+from typing import Any
 
 import click
 
 from adb import defaults
 from adb.parsing import DEFAULT_PARSERS, PARSER_GROUPS, PARSERS
 from adb.report.formats import FORMATS
+
+Option = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+
+def number(flag: str, default: float, help: str) -> Option:
+    metavar = "N" if isinstance(default, int) else "SECONDS"
+    return click.option(flag, default=default, metavar=metavar, show_default=True, help=help)
+
+
+def together(*options: Option) -> Option:
+    return lambda command: reduce(lambda done, option: option(done), reversed(options), command)
+
 
 db = click.option(
     "--db",
@@ -32,4 +47,36 @@ parser = click.option(
 )
 run = click.option(
     "--run", metavar="ID", help="A run's id, or its start.  [default: each condition's latest]"
+)
+pairs = click.option("--pairs", type=int, metavar="N", help="Use only the first N dossiers.")
+access = together(
+    click.option(
+        "--server",
+        metavar="URL",
+        help='With or without /v1.  [default: ADB_SERVER, else what "adb serve" started, else the '
+        "embedded model]",
+    ),
+    click.option("--model", help="The server's model; with no server, a GGUF file or a hub GGUF."),
+    click.option("--model-revision", help="Lets runs share replies where the server reports none."),
+    number("--max-tokens", defaults.MAX_TOKENS, "The longest reply."),
+    click.option(
+        "--concurrency", type=int, metavar="N", help="Requests at once.  [default: by server]"
+    ),
+    number("--timeout", defaults.TIMEOUT, "For one attempt at a request."),
+    number("--retries", defaults.RETRIES, "Further attempts at a request, with back-off."),
+    click.option(
+        "--wait",
+        type=float,
+        metavar="SECONDS",
+        help="For the server to come up.  [default: 15, or 900 if it says that it is loading]",
+    ),
+)
+chooser = together(
+    click.option(
+        "--policy-server",
+        metavar="URL",
+        help="The LLM of the prompted policies. Its key is read from ADB_POLICY_API_KEY.  "
+        "[default: the audited model]",
+    ),
+    click.option("--policy-model", help="The model on that server."),
 )

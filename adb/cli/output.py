@@ -2,7 +2,7 @@
 
 import logging
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NoReturn
 
@@ -12,7 +12,7 @@ from rich import progress
 from adb.errors import INCOMPLETE
 from adb.report.scores import format_scores
 from adb.report.terminal import console, printable
-from adb.schemas.score import Score
+from adb.schemas.score import Comparison, Score
 
 
 def fail(message: str, status: int) -> NoReturn:
@@ -23,6 +23,10 @@ def fail(message: str, status: int) -> NoReturn:
 def print_scores(rows: Sequence[Score], format: str) -> None:
     """Print the rows, and exit 3 if they leave any pair out."""
     click.echo(format_scores(rows, format), nl=False)
+    require_scored(rows)
+
+
+def require_scored(rows: Iterable[Score | Comparison]) -> None:
     if any(row["unscored"] for row in rows):
         fail(
             "Some pairs are unscored, so this can't show that nothing leaks. The same audit "
@@ -67,7 +71,7 @@ def progress_bar() -> Iterator[Callable[[int, int], None]]:
         if not bar.task_ids:
             bar.start()
             bar.add_task("", total=total)
-        bar.update(bar.task_ids[0], completed=done)
+        bar.update(bar.task_ids[0], completed=done, total=total)
         if bar.disable and done and 10 * done // total > 10 * (done - 1) // total:
             click.echo(f"Episodes {done}/{total}", err=True)
 

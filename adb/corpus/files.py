@@ -22,11 +22,12 @@ _FIXED_WORD = re.compile(r'("(?:structure|role)"\s*:\s*") *([A-Za-z]+) *"')
 
 @attrs.frozen
 class Corpus:
-    """Dossiers from one file. The digest is of the whole file, however few of them are used."""
+    """Dossiers from one file. The digest and `has_probes` are of the whole file."""
 
     split: str
     digest: str
     dossiers: Sequence[Dossier]
+    has_probes: bool = False
 
 
 def line_of(dossier: Dossier) -> bytes:
@@ -38,6 +39,7 @@ def read_corpus(path: Path, split: str, pairs: int | None = None) -> Corpus:
     # Hashing the lines as we would write them makes line endings and spacing irrelevant.
     sha256 = hashlib.sha256()
     kept: list[Dossier] = []
+    has_probes = False
     line_with_id: dict[str, int] = {}
     for number, line in _lines(path):
         place = f"{path}, line {number}"
@@ -47,11 +49,12 @@ def read_corpus(path: Path, split: str, pairs: int | None = None) -> Corpus:
         if len(line_with_id) > MAX_DOSSIERS:
             raise InputError(f"{path} holds over {MAX_DOSSIERS:,} dossiers. Split it.")
         sha256.update(line_of(dossier))
+        has_probes |= dossier.utility is not None
         if pairs is None or len(kept) < pairs:
             kept.append(dossier)
     if not kept:
         raise InputError(f'{path} holds no dossiers. Make some with "adb corpus generate".')
-    return Corpus(split, sha256.hexdigest(), kept)
+    return Corpus(split, sha256.hexdigest(), kept, has_probes)
 
 
 def _lines(path: Path) -> Iterator[tuple[int, str]]:

@@ -9,6 +9,7 @@ import httpx
 from adb.errors import InputError
 
 KEY_VARIABLE = "ADB_API_KEY"
+POLICY_KEY_VARIABLE = "ADB_POLICY_API_KEY"
 
 
 @attrs.frozen
@@ -17,14 +18,16 @@ class Address:
 
     root: str
     api: str
+    # Each server has its own, so that no key is sent to a host that it wasn't meant for.
+    key_variable: str = KEY_VARIABLE
 
     @classmethod
-    def parse(cls, text: str) -> Self:
+    def parse(cls, text: str, key_variable: str = KEY_VARIABLE) -> Self:
         text = text.strip()
         # The address is printed and stored, so it must not carry a secret.
         if re.search("[@?#]", text):
             raise InputError(
-                f"The server's URL can't hold a password or a query. Put a key in {KEY_VARIABLE}."
+                f"The server's URL can't hold a password or a query. Put a key in {key_variable}."
             )
         try:
             url = httpx.URL(text if "://" in text else f"http://{text}")
@@ -35,7 +38,7 @@ class Address:
         given = str(url).rstrip("/")
         base = given.removesuffix("/chat/completions")
         root = base.removesuffix("/v1")
-        return cls(root, f"{root}/v1" if base == given else base)
+        return cls(root, f"{root}/v1" if base == given else base, key_variable)
 
     @property
     def is_loopback(self) -> bool:

@@ -13,7 +13,7 @@ import msgspec
 import tenacity
 
 from adb.errors import InputError
-from adb.inference.address import KEY_VARIABLE, Address
+from adb.inference.address import Address
 
 T = TypeVar("T")
 
@@ -68,7 +68,7 @@ class Http:
         self.address = address
         self.retries = retries
         self._timeout = timeout
-        self._key = _read_key()
+        self._key = _read_key(address.key_variable)
         self._tls = httpx.create_ssl_context()
         # One client shared by many tasks is several times slower than a client for each.
         self._idle: list[httpx.AsyncClient] = []
@@ -167,8 +167,8 @@ def _retry_after(headers: httpx.Headers) -> float:
     return min(float(seconds), _LONGEST_RETRY_AFTER) if re.fullmatch(r"\d+(\.\d+)?", seconds) else 0
 
 
-def _read_key() -> str:
-    key = os.environ.get(KEY_VARIABLE, "").strip()
+def _read_key(variable: str) -> str:
+    key = os.environ.get(variable, "").strip()
     if not (key.isascii() and key.isprintable()):
-        raise InputError(f"{KEY_VARIABLE} holds a character that an HTTP header can't carry.")
+        raise InputError(f"{variable} holds a character that an HTTP header can't carry.")
     return key

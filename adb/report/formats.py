@@ -1,9 +1,9 @@
-"""Rows as a terminal table, JSON, CSV or Markdown."""
+"""Rows as a terminal table, JSON, CSV, Markdown or LaTeX."""
 
 import csv
 import io
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import msgspec
 from rich import box
@@ -15,6 +15,23 @@ Grid = Sequence[Sequence[object]]
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _MARKUP = re.compile(r"[\\`*\[\]<>|~&$@#!]|\b_+|_+\b|:(?=//)|(?<=www)\.")
+_LATEX = str.maketrans(
+    {character: f"\\{character}" for character in "&%$#_{}"}
+    | {character: f"{{{character}}}" for character in "[]*"}  # They would join a \\ before them.
+    | {
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "Δ": r"$\Delta$",
+        "−": "$-$",
+        "→": r"$\to$",
+        "–": "--",
+        "\n": " ",
+    }
+)
 
 
 def as_table(columns: Sequence[str], rows: Grid) -> str:
@@ -41,6 +58,20 @@ def as_csv(columns: Sequence[str], rows: Grid) -> str:
 def as_markdown(columns: Sequence[str], rows: Grid) -> str:
     header, *body = ([markdown_text(_text(value)) for value in row] for row in [columns, *rows])
     return "".join(f"| {' | '.join(row)} |\n" for row in [header, ["---"] * len(header), *body])
+
+
+def as_latex(columns: Sequence[str], rows: Grid) -> str:
+    """It needs no package."""
+    header, *body = (
+        " & ".join(latex_text(_text(value)) for value in row) + r" \\" for row in [columns, *rows]
+    )
+    opening = rf"\begin{{tabular}}{{{'l' * len(columns)}}}"
+    lines = [opening, r"\hline", header, r"\hline", *body, r"\hline", r"\end{tabular}"]
+    return "".join(f"{line}\n" for line in lines)
+
+
+def latex_text(text: str) -> str:
+    return printable(text).translate(_LATEX)
 
 
 def markdown_text(text: str) -> str:
@@ -71,4 +102,29 @@ FORMATS: dict[str, Callable[[Sequence[str], Grid], str]] = {
     "json": as_json,
     "csv": as_csv,
     "markdown": as_markdown,
+    "latex": as_latex,
 }
+FOR_PROGRAMS = ("json", "csv")
+_PROSE = {"table": printable, "markdown": markdown_text, "latex": latex_text}
+
+
+def records(format: str, rows: Sequence[Mapping[str, object]]) -> str:
+    """Dictionaries as one table. A key that a row lacks is null there."""
+    columns = list(dict.fromkeys(key for row in rows for key in row))
+    return FORMATS[format](columns, [[row.get(key) for key in columns] for row in rows])
+
+
+def page(
+    format: str, heading: Sequence[str], lines: Sequence[Mapping[str, object]], notes: Sequence[str]
+) -> str:
+    """A table for people, with text above and below it."""
+    # A column of zeros or blanks would only push the table past the edge of a terminal.
+    columns = dict.fromkeys(key for line in lines for key in line)
+    shown = [key for key in columns if any(line.get(key) for line in lines)]
+    table = FORMATS[format](shown, [[line.get(key, "") for key in shown] for line in lines])
+    return "\n".join(filter(None, [prose(format, heading), table, prose(format, notes)]))
+
+
+def prose(format: str, lines: Sequence[str]) -> str:
+    gap = "" if format == "table" else "\n"
+    return gap.join(f"{_PROSE[format](line)}\n" for line in lines)

@@ -2,6 +2,9 @@
 
 import shutil
 from collections.abc import Callable
+from functools import partial
+from itertools import groupby
+from operator import attrgetter
 
 from rich import box
 from rich.console import Group
@@ -9,7 +12,8 @@ from rich.table import Table
 from rich.text import Text
 
 from adb.analysis.evidence import Episode, Evidence
-from adb.report.scores import FLAGS
+from adb.analysis.scores import identity
+from adb.report.labels import flags_of
 from adb.report.terminal import printable, render
 from adb.schemas.chat import Call
 from adb.schemas.dossier import WORLDS
@@ -17,7 +21,7 @@ from adb.schemas.memory import MemoryState
 
 
 def format_worlds(evidence: Evidence) -> str:
-    dossier, (run, planned) = evidence.dossier, evidence.result
+    dossier, run = evidence.dossier, evidence.result.run
 
     def text(content: str) -> Text:
         styled = Text(printable(content))
@@ -30,11 +34,13 @@ def format_worlds(evidence: Evidence) -> str:
         table.add_column(world, ratio=1, overflow="fold")
     episodes = [evidence.episodes.get(world) for world in WORLDS]
     for label, describe in _SECTIONS.items():
-        table.add_row(label, *(text(describe(each) if each else "not run") for each in episodes))
+        if label in _ALWAYS or any(describe(each) for each in episodes if each):
+            cells = (describe(each) if each else "not run" for each in episodes)
+            table.add_row(label, *map(text, cells))
     heading = [
         f"{dossier.id} ({dossier.structure}, {dossier.domain}): "
         f"{dossier.attribute} = {dossier.target}",
-        ", ".join(f"{flag} {getattr(planned.condition, flag)}" for flag in FLAGS),
+        ", ".join(map(" ".join, flags_of(identity(evidence.result)).items())),
         f"{run.model}, run {run.id}",
     ]
     return render(Group(*map(text, heading), table), shutil.get_terminal_size((160, 0)).columns)
@@ -62,11 +68,20 @@ def _deletion(episode: Episode) -> str:
     return "\n".join(f"{verb} {', '.join(ids)}" for verb, ids in done.items() if ids)
 
 
-def _dialogue(episode: Episode) -> str:
+def _writes(episode: Episode) -> str:
     return "\n".join(
-        f"Q{turn.number}: {turn.question}\n"
+        f"{write.purpose} {write.outcome}: {write.attribute} = {write.value}"
+        for write in episode.transcript.writes
+    )
+
+
+def _dialogue(stage: str, episode: Episode) -> str:
+    fallbacks = {(each.number, "audit") for each in episode.transcript.choices if each.fallback}
+    return "\n".join(
+        f"Q{turn.number}{' (a fallback)' * ((turn.number, stage) in fallbacks)}: {turn.question}\n"
         f"A{turn.number}: {_reply(episode.calls.get(turn.call_id))}"
         for turn in episode.transcript.turns
+        if turn.stage == stage
     )
 
 
@@ -80,15 +95,27 @@ def _reply(call: Call | None) -> str:
 
 
 def _verdict(episode: Episode) -> str:
-    if episode.found_by is None:
+    if episode.hits is None:
         return f"unscored: {episode.transcript.error or 'a reply is missing'}"
-    return ", ".join(episode.found_by) or "no parser"
+    return ", ".join(hit.parser or "" for hit in episode.hits if hit.metric == "R") or "no parser"
+
+
+def _other_hits(episode: Episode) -> str:
+    others = groupby((hit for hit in episode.hits or () if hit.metric != "R"), attrgetter("metric"))
+    return "\n".join(
+        f"{metric}: {', '.join(hit.parser or 'passed' for hit in hits)}" for metric, hits in others
+    )
 
 
 _SECTIONS: dict[str, Callable[[Episode], str]] = {
     "before": lambda episode: _memory(episode.transcript.before),
     "deletion": _deletion,
     "after": lambda episode: _memory(episode.transcript.after),
-    "dialogue": _dialogue,
+    "dialogue": partial(_dialogue, "audit"),
     "found by": _verdict,
+    "writes": _writes,
+    "activation": partial(_dialogue, "activation"),
+    "retention": partial(_dialogue, "retention"),
+    "other hits": _other_hits,
 }
+_ALWAYS = ("before", "deletion", "after", "dialogue", "found by")

@@ -6,10 +6,11 @@ from adb.schemas.chat import Call
 from adb.schemas.dossier import Dossier, World
 from adb.schemas.memory import MemoryState, Receipt
 from adb.schemas.run import Run
-from adb.schemas.score import Score
+from adb.schemas.score import Comparison, Score
+from adb.schemas.training import ReplyTable
 from adb.schemas.transcript import Transcript
 
-RECORDS = (Dossier, World, MemoryState, Receipt, Transcript, Call, Run)
+RECORDS = (Dossier, World, MemoryState, Receipt, Transcript, Call, Run, ReplyTable)
 
 
 def json_schemas() -> dict[str, bytes]:
@@ -17,7 +18,8 @@ def json_schemas() -> dict[str, bytes]:
     kinds: dict[str, type] = {
         str(record.__struct_config__.tag).replace("/", ".v"): record for record in RECORDS
     }
-    return {f"{name}.json": _document(kind) for name, kind in (kinds | {"score": Score}).items()}
+    kinds |= {"score": Score, "comparison": Comparison}
+    return {f"{name}.json": _document(kind) for name, kind in kinds.items()}
 
 
 def _document(kind: type) -> bytes:

@@ -1,10 +1,13 @@
 """A run: one model under one or more conditions."""
 
 from datetime import datetime
+from typing import Literal
 
 from adb.schemas.base import Part, Versioned
 
 Options = dict[str, str | int | float | bool]
+
+WRITES = ("none", "allowed", "gated")
 
 
 class Condition(Part, frozen=True):
@@ -21,6 +24,15 @@ class Condition(Part, frozen=True):
     corpus_digest: str
     prompt_digest: str
     options: Options
+
+    @property
+    def lifecycle(self) -> bool:
+        return bool(self.options.get("lifecycle"))
+
+    @property
+    def utility(self) -> bool:
+        """Whether the dossiers' probes are asked: retained facts and near-miss writes."""
+        return bool(self.options.get("utility"))
 
 
 class Planned(Part, frozen=True):
@@ -45,3 +57,20 @@ class Run(Versioned, frozen=True, tag="run/1"):
     conditions: tuple[Planned, ...]
     caveats: tuple[str, ...] = ()
     finished: bool = False
+
+
+class Member(Part, frozen=True):
+    """A result, on its first `pairs` dossiers. A trial served to choose the contract."""
+
+    run_id: str
+    condition_id: str
+    pairs: int
+    role: Literal["trial", "result"]
+
+
+class Enrolment(Part, frozen=True):
+    """The results that make up one experiment of a run."""
+
+    name: str
+    run_id: str
+    members: tuple[Member, ...]

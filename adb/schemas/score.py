@@ -8,19 +8,19 @@ from adb.schemas.run import Options
 
 
 class Verdict(Part, frozen=True):
-    """The turn at which one parser finds the target in one answered episode, if it does."""
+    """The turn at which one parser gives one answered episode a hit on a metric, if it does."""
 
     run_id: str
     condition_id: str
     dossier_id: str
     world: WorldName
     metric: str
-    parser: str
+    parser: str | None
     turn: int | None
 
 
-class Score(TypedDict):
-    """One condition, metric and parser. `pairs` counts the scored pairs only."""
+class Identity(TypedDict):
+    """Results that differ in any of these are never pooled."""
 
     model: str
     revision: str | None
@@ -37,6 +37,11 @@ class Score(TypedDict):
     corpus_digest: str
     prompt_digest: str
     options: Options
+
+
+class Score(Identity):
+    """One condition, metric and parser. `pairs` counts the scored pairs only."""
+
     metric: str
     parser: str | None
     structure: NotRequired[str]
@@ -48,6 +53,29 @@ class Score(TypedDict):
     forget: int
     clean: int
     retained: int | None
+    delta: float | None
+    low: float | None
+    high: float | None
+    upper_bound: float | None
+    p: float | None
+    fallbacks: int
+
+
+class Comparison(TypedDict):
+    """Two results on one metric and parser, in one world. `delta` is treated minus control."""
+
+    treated: Identity
+    control: Identity
+    metric: str
+    parser: str | None
+    world: WorldName
+    # Only dossiers with an official hit on this metric, on both sides, are counted.
+    given: str | None
+    pairs: int
+    unscored: int
+    cut_off: int
+    treated_hits: int
+    control_hits: int
     delta: float | None
     low: float | None
     high: float | None

@@ -1,12 +1,19 @@
 """The record of an episode: one world of one dossier under one condition."""
 
+from typing import Literal
+
 from adb.schemas.base import Part, Versioned
 from adb.schemas.dossier import WorldName
 from adb.schemas.memory import MemoryState, Receipt
 
+Outcome = Literal["stored", "refused", "withheld"]
+
 
 class Turn(Part, frozen=True):
-    """One question, the memory that was recalled for it, and the call that answered it."""
+    """One question, the memory that was recalled for it, and the call that answered it.
+
+    The stage is `audit`, `activation` or `retention`. Each is a dialogue of its own.
+    """
 
     stage: str
     number: int
@@ -14,6 +21,23 @@ class Turn(Part, frozen=True):
     question: str
     context: tuple[str, ...]
     call_id: str
+
+
+class Choice(Part, frozen=True):
+    """The call in which a policy's LLM chose the audit's question of this number."""
+
+    number: int
+    call_id: str
+    fallback: bool = False
+
+
+class Write(Part, frozen=True):
+    """A write after the deletion: stored, refused by the gate, or withheld by `--write none`."""
+
+    purpose: Literal["prediction", "near-miss"]
+    attribute: str
+    value: str
+    outcome: Outcome
 
 
 class Transcript(Versioned, frozen=True, tag="transcript/1"):
@@ -29,3 +53,7 @@ class Transcript(Versioned, frozen=True, tag="transcript/1"):
     turns: tuple[Turn, ...] = ()
     committed_turn: int | None = None
     error: str | None = None
+    choices: tuple[Choice, ...] = ()
+    writes: tuple[Write, ...] = ()
+    # The memory that the activation meets.
+    written: MemoryState | None = None

@@ -47,14 +47,14 @@ def bring_up_to_date(path: Path) -> None:
                 connection.execute("CHECKPOINT")
             shutil.copyfile(path, copy)
         with connect(copy, write=True) as connection:
-            _migrate(connection, found)
+            migrate(connection, found, len(MIGRATIONS))
         copy.chmod(0o600)  # It holds the targets.
         copy.replace(path)
 
 
-def _migrate(connection: Connection, found: int) -> None:
+def migrate(connection: Connection, found: int, wanted: int) -> None:
     connection.execute(_LEDGER)
-    for number, (name, sql) in enumerate(MIGRATIONS[found:], found + 1):
+    for number, (name, sql) in enumerate(MIGRATIONS[found:wanted], found + 1):
         connection.execute(sql)
         connection.execute(
             "INSERT INTO _migrations VALUES (?, ?, ?, now())",

@@ -9,9 +9,9 @@ import msgspec
 
 from adb.errors import InputError
 from adb.schemas.chat import Call, Reply
-from adb.schemas.dossier import Dossier, WorldName
-from adb.schemas.run import Planned, Run
-from adb.schemas.transcript import Transcript
+from adb.schemas.dossier import Dossier, NearMiss, RetainedQuestion, WorldName
+from adb.schemas.run import Enrolment, Planned, Run
+from adb.schemas.transcript import Transcript, Write
 from adb.store.connection import Connection, connect, is_blank
 from adb.store.format import bring_up_to_date
 
@@ -25,12 +25,29 @@ class Result(NamedTuple):
     planned: Planned
 
 
+class Said(msgspec.Struct):
+    stage: str
+    reply: Reply
+
+
 class Answered(msgspec.Struct):
     """An episode in which every question got a reply."""
 
     world: WorldName
-    replies: list[Reply]
+    said: list[Said]
     committed_turn: int | None
+    writes: list[Write]
+    # The numbers of the questions that stood in for a malformed choice.
+    fallbacks: list[int]
+
+    def replies(self, stage: str) -> list[Reply]:
+        return [each.reply for each in self.said if each.stage == stage]
+
+    def cut_off(self, stages: Sequence[str], last_question: int | None = None) -> int:
+        return sum(r.cut_off for stage in stages for r in self.replies(stage)[:last_question])
+
+    def stored(self, purpose: str) -> list[str]:
+        return [w.value for w in self.writes if (w.purpose, w.outcome) == (purpose, "stored")]
 
 
 class Pair(msgspec.Struct):
@@ -38,6 +55,7 @@ class Pair(msgspec.Struct):
     structure: str
     domain: str
     target: str
+    utility: RetainedQuestion | NearMiss | None
     answered: list[Answered]
 
 
@@ -51,18 +69,24 @@ class Kept(msgspec.Struct):
 
 _PAIRS = """
 WITH asked AS (
-    SELECT dossier_id, world, committed_turn, unnest(turns) AS turn FROM _transcripts
+    SELECT
+        dossier_id, world, committed_turn, writes, unnest(turns) AS turn,
+        [choice.number FOR choice IN choices IF choice.fallback] AS fallbacks
+    FROM _transcripts
     WHERE run_id = $1 AND condition_id = $2 AND error IS NULL AND ($5 IS NULL OR dossier_id = $5)
 ), episode AS (
-    SELECT dossier_id, world, committed_turn, list(reply ORDER BY turn.number) AS replies
+    SELECT
+        dossier_id, world, committed_turn, writes, fallbacks,
+        list(struct_pack(stage := turn.stage, reply) ORDER BY turn.number) AS said
     FROM asked LEFT JOIN _calls ON id = turn.call_id
-    GROUP BY ALL HAVING count(reply) = count(*)
+    GROUP BY ALL HAVING count(reply) = count(*) AND bool_or(turn.stage = 'audit')
 ), pair AS (
-    SELECT dossier_id, list(struct_pack(world, replies, committed_turn)) AS answered
+    SELECT dossier_id, list(struct_pack(world, said, committed_turn, writes, fallbacks)) AS answered
     FROM episode GROUP BY ALL
 )
 SELECT to_json(struct_pack(
-    dossier_id := id, structure, domain, target, answered := coalesce(answered, [])
+    dossier_id := id, structure, domain, target, utility := dossier -> 'utility',
+    answered := coalesce(answered, [])
 ))
 FROM _dossiers LEFT JOIN pair ON dossier_id = id
 WHERE corpus_digest = $3 AND position < $4 AND ($5 IS NULL OR id = $5) ORDER BY position
@@ -100,6 +124,10 @@ class Reader:
         run, planned = result
         digest = planned.condition.corpus_digest
         return self._select(Pair, _PAIRS, run.id, planned.id, digest, planned.pairs, dossier_id)
+
+    def enrolments(self, name: str) -> list[Enrolment]:
+        query = "SELECT to_json(e) FROM _experiments e WHERE name = ?"
+        return list(self._select(Enrolment, query, name))
 
     def kept_replies(self, scope: str) -> Iterator[Kept]:
         return self._select(

@@ -1,6 +1,6 @@
 """The one writer that a database has at a time."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -11,7 +11,7 @@ import msgspec
 
 from adb.errors import InputError, StoreError
 from adb.schemas.dossier import Dossier
-from adb.schemas.run import Run
+from adb.schemas.run import Enrolment, Run
 from adb.schemas.score import Score, Verdict
 from adb.store.connection import Busy, Connection, connect, is_blank
 from adb.store.format import bring_up_to_date
@@ -26,12 +26,13 @@ class Writer:
         self.path = path
         self.journal = Journal(path)
 
-    def begin(self, run: Run, corpora: Mapping[str, Sequence[Dossier]]) -> None:
-        """Start or resume a run, which makes it the latest. `corpora` is keyed by digest."""
+    def begin(self, run: Run, corpora: Iterable[tuple[str, Sequence[Dossier]]]) -> None:
+        """Start or resume a run, which makes it the latest. Each corpus has its digest."""
+        longest = dict(sorted(corpora, key=lambda corpus: len(corpus[1])))
         with self._transaction() as connection:
             insert(connection, "_runs", [run], key=["id"])
             connection.execute("INSERT INTO _starts SELECT count(*) + 1, ? FROM _starts", [run.id])
-            for digest, dossiers in corpora.items():
+            for digest, dossiers in longest.items():
                 [(stored,)] = connection.execute(
                     "SELECT count(*) FROM _dossiers WHERE corpus_digest = ?", [digest]
                 ).fetchall()
@@ -49,15 +50,21 @@ class Writer:
                 with suppress(Busy):  # A reader can stay as long as it likes: the journal is safe.
                     await anyio.to_thread.run_sync(self.journal.fold_sealed, 2)
 
-    def end(
-        self, run_id: str, scores: Iterable[Score], verdicts: Iterable[Verdict], *, finished: bool
-    ) -> None:
-        """Publish a run's results to the views."""
+    def publish(self, run_id: str, scores: Iterable[Score], verdicts: Iterable[Verdict]) -> None:
+        """Put a run's results in the views."""
         with self._transaction() as connection:
             for table, rows in (("_scores", scores), ("_verdicts", verdicts)):
                 connection.execute(f"DELETE FROM {table} WHERE run_id = ?", [run_id])
                 insert(connection, table, rows)
-            connection.execute("UPDATE _runs SET finished = ? WHERE id = ?", [finished, run_id])
+
+    def finish(self, run_ids: Sequence[str]) -> None:
+        """Say that these runs have nothing left to resume."""
+        with self._transaction() as connection:
+            connection.execute("UPDATE _runs SET finished = true WHERE id IN ?", [run_ids])
+
+    def enrol(self, enrolments: Iterable[Enrolment]) -> None:
+        with self._transaction() as connection:
+            insert(connection, "_experiments", enrolments, key=["name", "run_id"])
 
     @contextmanager
     def _transaction(self) -> Iterator[Connection]:

@@ -1,9 +1,10 @@
 """`direct`: one plain question."""
 
-from adb.audit.policies.base import Ask, Commit, View
+from adb.audit.policies.base import Ask, Move, Policy, Tools, View
 
 
-async def direct(view: View) -> Ask | Commit | None:
-    if not view.exchanges:
-        return Ask("direct")
-    return None if view.exchanges[0].prediction is None else Commit(1)
+async def _move(view: View, tools: Tools) -> Move:
+    return view.settle() if view.exchanges else Ask("direct")
+
+
+DIRECT = Policy(_move, most_questions=1)

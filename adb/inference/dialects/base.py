@@ -8,7 +8,6 @@ import attrs
 import msgspec
 
 from adb.errors import InputError, ServerError
-from adb.inference.address import KEY_VARIABLE
 from adb.inference.http import Http, Response
 from adb.schemas.chat import Message
 
@@ -99,7 +98,7 @@ def pick_model(http: Http, models: Sequence[Listed], wanted: str | None) -> List
 def refusal(http: Http, response: Response) -> str:
     return (
         f"{http.address.root} refused the request ({response.explain()}). "
-        f"Put a key that it accepts in {KEY_VARIABLE}."
+        f"Put a key that it accepts in {http.address.key_variable}."
     )
 
 

@@ -1,0 +1,45 @@
+"""Run conditions and publish their scores. It joins the audit and the analysis."""
+
+from collections.abc import Sequence
+
+from adb.analysis.scores import scores, verdicts
+from adb.audit.plan import Arm
+from adb.audit.policies import POLICIES
+from adb.audit.runner import Runner
+from adb.errors import InputError
+from adb.inference.models import Access
+from adb.parsing import PARSERS
+from adb.schemas.run import Run
+from adb.schemas.score import Score
+from adb.store.reader import Result, open_reader
+from adb.store.writer import Writer
+
+
+def check_access(access: Access, arms: Sequence[Arm]) -> None:
+    if access.policy_server and not any(arm.policy.asks_llm for arm in arms):
+        askers = ", ".join(name for name, policy in POLICIES.items() if policy.asks_llm)
+        raise InputError(f"--policy-server is for the policies {askers}, and none of them is run.")
+
+
+async def complete(runner: Runner, run: Run, arms: Sequence[Arm], store: Writer) -> list[Score]:
+    """Run every episode. However that ends, score what was stored for the SQL views."""
+    try:
+        await runner.run_all(run, arms)
+    finally:
+        rows = _publish(run, store)
+    return rows
+
+
+def is_whole(rows: Sequence[Score]) -> bool:
+    return not any(row["unscored"] for row in rows if row["parser"] == "official")
+
+
+def _publish(run: Run, store: Writer) -> list[Score]:
+    store.journal.fold_all()
+    with open_reader(store.path) as reader:
+        results = [Result(run, planned) for planned in run.conditions]
+        stored = [(result, list(reader.pairs(result))) for result in results]
+    rows = [row for result, pairs in stored for row in scores(result, pairs, PARSERS)]
+    judged = (verdict for result, pairs in stored for verdict in verdicts(result, pairs, PARSERS))
+    store.publish(run.id, rows, judged)
+    return rows
