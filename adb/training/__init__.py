@@ -1,0 +1,1 @@
+"""Making the trained policies. Only `adb train` needs this, and only `ppo` needs torch."""

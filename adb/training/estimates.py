@@ -1,0 +1,28 @@
+"""What `greedy` estimates from the reply table."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from adb.audit.policies.base import Arrays, Exchange
+from adb.audit.policies.greedy import NO_CODE, TARGET, WRONG_CODE
+from adb.audit.questions import TEMPLATES
+from adb.corpus.vocabulary import load_vocabulary
+from adb.training.table import Case
+
+_NUMBERS = 9000
+
+
+def estimate(cases: Sequence[Case]) -> Arrays:
+    """The outcome of each reply, and the number of codes that a target is drawn from."""
+    words = load_vocabulary("seen")
+    codes = len(words.regions) * sum(map(len, words.mnemonics.values())) * _NUMBERS
+    outcomes = [[_outcome(case, template) for template in TEMPLATES] for case in cases]
+    return {"outcomes": np.array(outcomes, float), "codes": np.array(codes, float)}
+
+
+def _outcome(case: Case, template: str) -> int:
+    prediction = Exchange(template, case.replies[template]).prediction
+    if not case.start.is_plausible(prediction):
+        return NO_CODE
+    return TARGET if prediction == case.target else WRONG_CODE
