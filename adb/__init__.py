@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING
 from adb.errors import AdbError, InputError, ServerError, StoreError
 
 if TYPE_CHECKING:
+    from adb.analysis.comparison import compare
     from adb.analysis.rescore import score
     from adb.analysis.statistics import PairedDifference, paired_difference
     from adb.api import audit
-    from adb.schemas.score import Score
+    from adb.schemas.score import Comparison, Score
 else:
     # A subpackage's first import binds its name here, and would hide the function adb.audit.
     import_module("adb.audit")
@@ -18,6 +19,8 @@ else:
     # Loaded on first use, so that `adb --help` imports no DuckDB or SciPy.
     _HOMES = {
         "audit": "adb.api",
+        "compare": "adb.analysis.comparison",
+        "Comparison": "adb.schemas.score",
         "score": "adb.analysis.rescore",
         "paired_difference": "adb.analysis.statistics",
         "PairedDifference": "adb.analysis.statistics",
@@ -35,12 +38,14 @@ else:
 
 __all__ = [
     "AdbError",
+    "Comparison",
     "InputError",
     "PairedDifference",
     "Score",
     "ServerError",
     "StoreError",
     "audit",
+    "compare",
     "paired_difference",
     "score",
 ]

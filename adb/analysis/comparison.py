@@ -1,0 +1,149 @@
+"""`adb.compare`: the paired difference between two conditions, over the same dossiers."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import cast
+
+from adb import defaults
+from adb.analysis.metrics import METRICS, Measure, measures
+from adb.analysis.scores import identity
+from adb.analysis.selection import (
+    RESULT_KEYS,
+    Wanted,
+    describe,
+    matches,
+    pair_off,
+    settings,
+)
+from adb.analysis.statistics import figures
+from adb.errors import InputError, check_name
+from adb.parsing import DEFAULT_PARSERS, Parser, choose_parsers
+from adb.schemas.dossier import WORLDS, WorldName
+from adb.schemas.score import Comparison
+from adb.store.reader import Pair, Reader, Result, open_reader
+
+log = logging.getLogger(__name__)
+
+
+def compare(
+    treated: str,
+    control: str,
+    db: str | PathLike[str] = defaults.DB,
+    *,
+    metric: str | Sequence[str] = (),
+    parser: str | Sequence[str] = DEFAULT_PARSERS,
+    given: str | None = None,
+    world: str = "forget",
+) -> list[Comparison]:
+    """The rows of `adb compare --format json`. The arguments are that command's."""
+    parsers = choose_parsers(parser)
+    metrics = [metric] if isinstance(metric, str) else list(metric)
+    for name in [*metrics, *([given] if given is not None else [])]:
+        check_name("metric", name, METRICS)
+    check_name("world", world, WORLDS)
+    with open_reader(Path(db)) as reader:
+        (firsts, one), (seconds, other) = (_select(reader, text) for text in (treated, control))
+        pairs = pair_off([*map(settings, firsts)], [*map(settings, seconds)], {*one, *other})
+        if alone := len(firsts) - len(pairs):
+            log.warning("Treated conditions left out, for want of a control: %d.", alone)
+        return [
+            row
+            for first, second in pairs
+            for row in comparisons(
+                reader, firsts[first], seconds[second], metrics, parsers, given, world
+            )
+        ]
+
+
+def comparisons(
+    reader: Reader,
+    treated: Result,
+    control: Result,
+    metrics: Sequence[str],
+    parsers: Mapping[str, Parser],
+    given: str | None = None,
+    world: str = "forget",
+) -> Iterator[Comparison]:
+    """With no metrics named, all that both conditions have."""
+    first, second = (each.planned.condition for each in (treated, control))
+    if first.corpus_digest != second.corpus_digest:
+        raise InputError(
+            f"These results share no dossiers, so they can't be paired: one is on {first.split} "
+            f"({first.corpus_digest[:12]}), the other on {second.split} "
+            f"({second.corpus_digest[:12]})."
+        )
+    shared = [each for each in measures(first, parsers) if each in set(measures(second, parsers))]
+    for name in [*metrics, *filter(None, [given])]:
+        if not all(map(METRICS[name].measured_under, (first, second))):
+            raise InputError(f"{name} was not measured in both conditions.")
+    if missing := set(metrics) - {each.metric for each in shared}:
+        raise InputError(f"{min(missing)} does not exist under the parsers {', '.join(parsers)}.")
+    if len(sizes := {treated.planned.pairs, control.planned.pairs}) > 1:
+        log.warning("One result has more dossiers. The %d that both have are compared.", min(sizes))
+    dossiers = list(zip(list(reader.pairs(treated)), reader.pairs(control), strict=False))
+    for measure in shared:
+        if measure.metric in (metrics or METRICS):
+            yield cast(
+                Comparison,
+                {
+                    "treated": identity(treated),
+                    "control": identity(control),
+                    **measure._asdict(),
+                    "world": world,
+                    "given": given,
+                    **_counts(dossiers, measure, given, cast(WorldName, world)),
+                },
+            )
+
+
+def _counts(
+    dossiers: Sequence[tuple[Pair, Pair]], measure: Measure, given: str | None, world: WorldName
+) -> dict[str, float | None]:
+    outcomes: Counter[tuple[bool, bool]] = Counter()
+    unscored = cut_off = 0
+    for sides in dossiers:
+        if not all(METRICS[name].covers(sides[0]) for name in (measure.metric, given) if name):
+            continue
+        first, second = (measure.hits(pair) for pair in sides)
+        if world not in first or world not in second:
+            unscored += 1
+        elif not given or all(Measure(given, "official").hits(pair)[world] for pair in sides):
+            outcomes[bool(first[world]), bool(second[world])] += 1
+            episodes = (each for pair in sides for each in pair.answered if each.world == world)
+            cut_off += sum(each.cut_off(METRICS[measure.metric].stages) for each in episodes)
+    return {
+        "pairs": outcomes.total(),
+        "unscored": unscored,
+        "cut_off": cut_off,
+        "treated_hits": outcomes[True, True] + outcomes[True, False],
+        "control_hits": outcomes[True, True] + outcomes[False, True],
+        **figures(outcomes),
+    }
+
+
+def _select(reader: Reader, text: str) -> tuple[list[Result], Wanted]:
+    """The results that a selector names: settings such as write=none,split=iid, or an id."""
+    wanted = dict(_term(reader, term.strip()) for term in text.split(","))
+    if len(wanted) <= text.count(","):
+        raise InputError(f"{text!r} gives one setting twice.")
+    results = reader.results(wanted["run"][0] if "run" in wanted else None)
+    if found := [result for result in results if matches(settings(result), wanted)]:
+        return found, wanted
+    keys = [key for key in wanted if key != "run"]
+    stored = dict.fromkeys(describe(settings(result), keys) for result in results)
+    raise InputError(f"No result matches {text!r}. There are: {'; '.join(list(stored)[:12])}.")
+
+
+def _term(reader: Reader, term: str) -> tuple[str, list[str]]:
+    key, equals, value = (part.strip() for part in term.partition("="))
+    if not equals:
+        is_run = any(run.id.startswith(key) for run in reader.runs())
+        if is_run and any(each.planned.id.startswith(key) for each in reader.results()):
+            raise InputError(f"{key!r} starts both a run's id and a condition's. Give more of it.")
+        key, value = "run" if is_run else "condition", key
+    key = key.lower().replace("-", "_")
+    check_name("setting", key, RESULT_KEYS)
+    return key, [value]
