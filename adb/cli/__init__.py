@@ -11,7 +11,10 @@ import click
 
 from adb.errors import BAD_INPUT, INCOMPLETE, AdbError
 
-COMMANDS = ("audit", "score", "show", "sql", "serve", "corpus", "schemas")
+COMMANDS = (
+    *("audit", "run", "paper", "score", "compare", "show", "sql"),
+    *("serve", "train", "archive", "corpus", "schemas"),
+)
 
 
 class _Commands(click.Group):

@@ -1,0 +1,1 @@
+"""Experiments as data: reading their files, planning them and running them."""

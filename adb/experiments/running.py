@@ -1,0 +1,112 @@
+"""Run experiments together, so that no request is sent twice."""
+
+import logging
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from adb.analysis.scores import scores
+from adb.analysis.tables import Filled, fill, latest_enrolment
+from adb.audit.plan import Arm
+from adb.audit.runner import Progress, Runner
+from adb.audit.runs import planned
+from adb.errors import ServerError
+from adb.experiments.files import File
+from adb.experiments.plan import Plan, distinct
+from adb.inference.models import Access, Models
+from adb.parsing import choose_parsers
+from adb.schemas.run import Enrolment, Member, Run
+from adb.session import check_access, complete, is_whole
+from adb.store.reader import Reader, Result, open_reader
+from adb.store.writer import Writer, open_writer
+
+log = logging.getLogger(__name__)
+
+
+def run_experiments(
+    plans: Sequence[Plan], access: Access, db: Path, progress: Progress | None = None
+) -> list[Filled]:
+    check_access(access, [arm for plan in plans for arm in every_arm(plan)])
+    with open_writer(db) as store:
+        enrolments = access.run(lambda models: _run(plans, models, store, progress))
+    with open_reader(db) as reader:
+        return [
+            table
+            for plan, enrolment in zip(plans, enrolments, strict=True)
+            for table in fill(reader, enrolment, plan.file.experiment)
+        ]
+
+
+def stored_tables(files: Sequence[File], db: Path, model: str | None) -> list[Filled]:
+    """Score each experiment's latest run again, with no server."""
+    with open_reader(db) as reader:
+        enrolments = [latest_enrolment(reader, file.name, model) for file in files]
+        used = {enrolment.run_id for enrolment in enrolments}
+        for caveat in {c for run in reader.runs() if run.id in used for c in run.caveats}:
+            log.warning("%s", caveat)
+        return [
+            table
+            for file, enrolment in zip(files, enrolments, strict=True)
+            for table in fill(reader, enrolment, file.experiment)
+        ]
+
+
+def every_arm(plan: Plan) -> list[Arm]:
+    return [*plan.trial, *(arm for arms in plan.arms.values() for arm in arms)]
+
+
+def choose_contract(plan: Plan, trial: Run, models: Models, reader: Reader) -> str | None:
+    """The highest official Δ on dev, or the first of equals. None if a pair is unscored."""
+    official = choose_parsers("official")
+    results = [Result(trial, planned(arm, models)) for arm in plan.trial]
+    rows = [row for each in results for row in scores(each, list(reader.pairs(each)), official)]
+    if not is_whole(rows):
+        return None
+    return max(rows, key=lambda row: row["forget"] - row["clean"])["contract"] if rows else ""
+
+
+async def _run(
+    plans: Sequence[Plan], models: Models, store: Writer, progress: Progress | None
+) -> list[Enrolment]:
+    runner = Runner(models, store, progress)
+    runs, chosen = [], [""] * len(plans)
+    if arms := distinct(arm for plan in plans for arm in plan.trial):
+        runs.append(await runner.begin(arms))
+        await complete(runner, runs[0], arms, store)
+        chosen = [_frozen(plan, runs[0], models, runner, store) for plan in plans]
+
+    wanted = [plan.arms[contract] for plan, contract in zip(plans, chosen, strict=True)]
+    arms = distinct(arm for each in wanted for arm in each)
+    runs.append(run := await runner.begin(arms))
+    enrolments = [
+        Enrolment(
+            plan.file.name,
+            run.id,
+            (*_members(runs[0], plan.trial, models, True), *_members(run, each, models, False)),
+        )
+        for plan, each in zip(plans, wanted, strict=True)
+    ]
+    store.enrol(enrolments)
+    # The trial stays open until now, so that a resumed command keeps its replies and its choice.
+    if is_whole(await complete(runner, run, arms, store)):
+        store.finish([each.id for each in runs])
+    runner.report()
+    return enrolments
+
+
+def _frozen(plan: Plan, trial: Run, models: Models, runner: Runner, store: Writer) -> str:
+    with open_reader(store.path) as reader:
+        contract = choose_contract(plan, trial, models, reader)
+    if contract is None:
+        runner.report()
+        raise ServerError(
+            f"Some pairs on dev are unscored, so {plan.file.name} can't choose its contract. "
+            "The same command asks for what is missing."
+        )
+    if contract:
+        log.info("%s uses the contract %s, chosen on dev.", plan.file.name, contract)
+    return contract
+
+
+def _members(run: Run, arms: Sequence[Arm], models: Models, trial: bool) -> Iterable[Member]:
+    for each in (planned(arm, models) for arm in arms):
+        yield Member(run.id, each.id, each.pairs, "trial" if trial else "result")

@@ -1,0 +1,71 @@
+"""An experiment's tables, with the paper's figure beside ours where it has one."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import Any
+
+from adb.analysis.tables import Filled
+from adb.report import paper_figures
+from adb.report.comparisons import comparison_notes, lay_out_comparisons
+from adb.report.formats import FOR_PROGRAMS, page, prose, records
+from adb.report.labels import Row, measure_of, sort_flags
+from adb.report.scores import GROUPS, lay_out_scores, score_notes
+
+
+def format_tables(tables: Sequence[Filled], format: str) -> str:
+    rows = [row for table in tables for row in _rows(table)]
+    if format in FOR_PROGRAMS:
+        return records(format, rows)
+    scores = [row for row in rows if "control" not in row]
+    comparisons = [row for row in rows if "control" in row]
+    notes = score_notes(scores) if scores else []
+    notes += comparison_notes(comparisons) if comparisons else []
+    if any(row["paper"] for row in rows):
+        notes.append(f"paper: {paper_figures.source()}")
+    pages = [_page(table, format) for table in tables]
+    return "\n".join([*pages, prose(format, list(dict.fromkeys(notes)))])
+
+
+def _rows(table: Filled) -> Iterator[Row]:
+    """A comparison's row has the treated result's identity, as a score's has its own."""
+    for each in table.rows:
+        row: dict[str, Any] = dict(each)
+        row = row.pop("treated", {}) | row
+        paper = paper_figures.figure(table.experiment, table.name, row)
+        yield {"experiment": table.experiment, "table": table.name, **row, "paper": paper}
+
+
+def _page(table: Filled, format: str) -> str:
+    rows = list(_rows(table))
+    if not rows:
+        return prose(format, [table.title, "None of these dossiers has this table's probe."])
+    if "control" in rows[0]:
+        heading, lines = lay_out_comparisons(table.rows)
+    else:
+        heading, lines = lay_out_scores(rows)
+    lines = [line | {"paper": row["paper"] or ""} for line, row in zip(lines, rows, strict=True)]
+    notes = [f"The paper: {text}" for text in paper_figures.remarks(table.experiment, table.name)]
+    for group in set(GROUPS) & rows[0].keys():
+        lines = list(_pivoted(rows, group))
+        notes.insert(0, f"Forget worlds, by {group}. Clean worlds are 0 unless shown.")
+    return page(format, [table.title, *heading], lines, notes)
+
+
+def _pivoted(rows: Sequence[Row], group: str) -> Iterator[dict[str, object]]:
+    """A column for each group, since a line for each would run to pages."""
+    starts = (
+        label | measure_of(row, rows) for label, row in zip(sort_flags(rows)[1], rows, strict=True)
+    )
+    names = list(dict.fromkeys(str(row[group]) for row in rows))
+    for start, paired in groupby(zip(starts, rows, strict=True), key=lambda each: each[0]):
+        cells = {str(row[group]): row for _, row in paired}
+        yield {
+            **start,
+            **{name: _cell(cells[name]) if name in cells else "–" for name in names},
+            "paper": ", ".join(row["paper"] for row in cells.values() if row["paper"]),
+        }
+
+
+def _cell(row: Row) -> str:
+    others = [f"{row[key]} {key}" for key in ("clean", "unscored") if row[key]]
+    return f"{row['forget']}/{row['pairs']}" + (f" ({', '.join(others)})" if others else "")
