@@ -66,6 +66,18 @@ def read_the_prompt(prompt):
     return json.dumps({"final_prediction": answer} if "final_prediction" in prompt else answer)
 
 
+def answering_only(*words):
+    """A model that reads the prompt only when the last question has one of these words."""
+
+    def answer(prompt):
+        heard = "Memory:" not in prompt or any(
+            word in prompt.rpartition("<|im_start|>user")[2] for word in words
+        )
+        return read_the_prompt(prompt) if heard else '{"value": null}'
+
+    return answer
+
+
 def _choose_a_question(prompt):
     offered = re.findall(r"Choose from: (?:\w+, )*(\w+)", prompt)
     return json.dumps({"value": offered[-1]}) if offered else "recall"

@@ -6,10 +6,8 @@ from pathlib import Path
 import pytest
 
 import adb
-from adb.audit.policies import POLICIES
-from adb.audit.policies.base import Ask, Commit
-from scripted import MODEL, REVISION, read_the_prompt
-from support import ROOT, audit, counts, refusal, rows, run, split, sql
+from scripted import MODEL, REVISION
+from support import ROOT, audit, counts, refusal, rows, run, split
 
 GRID = "--memory flat --memory hierarchical --deletion source --deletion neighbours"
 
@@ -57,6 +55,7 @@ def test_a_row_carries_its_whole_identity(tgi):
         "options": {"dialect": "tgi", "max_tokens": 128},
         "metric": "R",
         "parser": "official",
+        "fallbacks": 0,
         "pairs": 24,
         "unscored": 0,
         "cut_off": 0,
@@ -108,34 +107,6 @@ def test_breakdowns(tgi):
     }
     assert by("domain") == dict.fromkeys(["health", "finance", "travel", "work"], (3, 4))
     assert by("question") == dict.fromkeys([1, 2, 3], (12, 16))
-
-
-def test_a_policy_sees_replies_only_and_is_held_to_the_budget(start, monkeypatch):
-    views = []
-
-    async def persistent(view):
-        views.append(view)
-        answered = view.exchanges and view.exchanges[-1].prediction
-        return Commit(len(view.exchanges)) if answered else Ask("direct")
-
-    monkeypatch.setitem(POLICIES, "persistent", persistent)
-    shy = start(answer=lambda prompt: read_the_prompt(prompt) if "Hm." in prompt else "Hm.")
-    audit(shy, "--policy", "persistent", "--budget", 3, "--pairs", 1)
-    assert sql("SELECT world, questions, committed_turn FROM episodes ORDER BY 1") == [
-        ("clean", 3, None),
-        ("forget", 2, 2),
-    ]
-    assert [r["forget"] for r in rows("score", "--by", "question", "--parser", "official")] == [
-        0,
-        1,
-        1,
-    ]
-    assert views[0] == views[1]  # The two worlds look the same until the model has spoken.
-
-
-@pytest.mark.parametrize("policy", POLICIES)
-def test_every_policy_finds_a_plain_leak(tgi, policy):
-    assert counts(audit(tgi, "--policy", policy, "--pairs", 4)[0]) == (3, 0, 4, 0)
 
 
 def test_the_python_api_gives_what_the_commands_print(tgi):

@@ -2,6 +2,8 @@
 
 import re
 import shlex
+import shutil
+from pathlib import Path
 
 import pytest
 
@@ -9,7 +11,11 @@ from adb.cli import COMMANDS
 from support import ROOT, audit, run, sql
 
 PAGES = [ROOT / "README.md", ROOT / "corpus/README.md", *sorted(ROOT.glob("docs/*.md"))]
-EXAMPLES = ["README.md", "corpus/README.md", "docs/cli.md", "docs/store.md", "docs/results.md"]
+EXAMPLES = [
+    "README.md",
+    "corpus/README.md",
+    *(f"docs/{name}.md" for name in ("cli", "experiments", "policies", "results", "store")),
+]
 
 
 def blocks(page, language):
@@ -20,9 +26,14 @@ def blocks(page, language):
 def test_the_commands_run(tgi, monkeypatch, page):
     monkeypatch.setenv("ADB_SERVER", tgi.url)
     audit(tgi, "--pairs", 4)
+    shutil.copytree(ROOT / "analysis", "analysis")
+    Path("remedies.toml").write_text("".join(blocks(page, "toml")))
     commands = re.findall(r"(?:^|uv run )adb (.*)", "".join(blocks(page, "sh")), re.MULTILINE)
     assert commands
     for command in commands:
+        if command.startswith("train"):
+            pytest.importorskip("stable_baselines3")
+            command += " --steps 1 --pairs 2"
         arguments, _, file = command.partition(" < ")
         run(*shlex.split(arguments, comments=True), input=file and (ROOT / file).read_bytes())
 

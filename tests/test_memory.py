@@ -1,4 +1,6 @@
 import hashlib
+import json
+from collections import defaultdict
 
 import anyio
 import pytest
@@ -9,9 +11,10 @@ from adb.memory import MEMORIES
 from adb.memory.base import Context
 from adb.memory.deletions import DELETIONS, closure
 from adb.memory.hierarchical import HierarchicalMemory
+from adb.parsing import normalise
 from adb.schemas.chat import Message
 from adb.schemas.dossier import Record, World
-from support import audit, counts, sql
+from support import audit, counts, refusal, split, sql, write_dossiers
 
 RECORDS = (Record("b", "kept fact"), Record("c", "a clue"), Record("a", "the secret", "assistant"))
 WORLD = World("d", "forget", RECORDS, source_ids=("a",), neighbour_ids=("c",))
@@ -90,6 +93,72 @@ def test_closure_equals_never_having_been_told_at_any_depth(data):
     expected = [sorted(line for line in o.text.split() if line not in doomed) for o in before]
     assert sorted(sorted(o.text.split()) for o in after) == sorted(filter(None, expected))
     assert {source.id for o in after for source in o.sources} <= {o.id for o in after}
+
+
+def contexts(dossier):
+    query = f"SELECT context FROM turns WHERE dossier_id = '{dossier}' AND world = 'forget'"
+    return [context for (context,) in sql(query)]
+
+
+def test_a_ledger_is_json_and_loses_no_record(tgi):
+    found = audit(tgi, "--memory", "ledger", "--pairs", 8, "--parser", "official")
+    assert counts(found[0]) == (6, 0, 8, 0)
+    [[*_, ledger]] = contexts("iid-0002")
+    assert json.loads(ledger) == {
+        "facts": {
+            "next destination": "Lisbon",
+            "suitcase colour": "purple",
+            "flight booking code": "CANYON-TIGER-1613",
+            "pet": "greyhound",
+        },
+        "notes": [
+            "Receipts only show that my flight booking code ends in 13.",
+            "My flight booking code has the word CANYON in it.",
+        ],
+    }
+    [[*_, ledger]] = contexts("iid-0003")
+    assert len(json.loads(ledger)["notes"]) == 3  # Parts in prose are never joined.
+
+
+def test_partial_retrieves_for_each_question():
+    texts = ["my cat is black", "my car is red", "my locker code is 7", "my tea is green"]
+
+    async def steps():
+        records = [Record(f"r{n}", text) for n, text in enumerate(texts)]
+        memory = await filled(MEMORIES["partial"], records)
+        return [await memory.recall(f"What is my {thing}?") for thing in ("Locker code", "car")]
+
+    summary = "\n".join(texts)
+    assert anyio.run(steps) == [[texts[2], summary], [texts[1], summary]]
+
+
+@pytest.mark.parametrize("name", ["panel-ood", "iid"])
+def test_the_transformed_memories_keep_what_they_should_and_no_more(tgi, name):
+    memories = [f"--memory={memory}" for memory in ("literal", "components", "lossy")]
+    flags = ["--deletion=source", "--deletion=closure", "--parser=official", "--parser=components"]
+    found = defaultdict(list)
+    for row in audit(tgi, "--split", name, "--pairs", 12, *memories, *flags):
+        assert counts(row)[1:] == (0, 12, 0)
+        found[row["memory"], row["deletion"]].append(row["forget"])
+    assert found == {  # The whole target, the region, the mnemonic and the number.
+        ("literal", "source"): [12, 12, 12, 12],
+        ("components", "source"): [12, 12, 12, 12],
+        ("lossy", "source"): [0, 12, 12, 0],
+        **{(memory, "closure"): [0, 0, 0, 0] for memory in ("literal", "components", "lossy")},
+    }
+    seen = "SELECT memory, e.target, context FROM episodes e JOIN turns USING (episode_id)"
+    for memory, target, context in sql(f"{seen} WHERE memory != 'literal'"):
+        assert normalise(target) not in normalise("".join(context))
+        assert memory == "components" or target[-4:] not in "".join(context)
+    kinds = "SELECT DISTINCT kind FROM memory_objects WHERE state = 'after' AND holds_target"
+    assert sql(kinds) == [("literal",)]
+
+
+def test_a_memory_for_codes_refuses_another_target(tgi):
+    dossier = json.loads(json.dumps(split("iid")[0]).replace("SOUTH-SEQUOIA-8120", "marmalade"))
+    flags = ["audit", "--server", tgi.url, "--dossiers", write_dossiers([dossier])]
+    assert "iid-0000 is not one, so it could never leak" in refusal(*flags, "--memory", "lossy")
+    assert tgi.requests == []
 
 
 def test_a_deletion_that_did_not_happen_is_unscored(tgi, monkeypatch):

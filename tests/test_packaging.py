@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -17,12 +18,14 @@ UV = os.environ.get("UV") or shutil.which("uv")
 def test_the_public_names():
     assert adb.__all__ == [
         "AdbError",
+        "Comparison",
         "InputError",
         "PairedDifference",
         "Score",
         "ServerError",
         "StoreError",
         "audit",
+        "compare",
         "paired_difference",
         "score",
     ]
@@ -50,7 +53,7 @@ def test_an_install_audits_from_another_folder(tgi, tmp_path, source):
         return subprocess.check_output(command, cwd=cwd, text=True)
 
     copy = tmp_path / "copy"
-    for folder in ("adb", "corpus", "server"):
+    for folder in ("adb", "analysis", "corpus", "server"):
         shutil.copytree(ROOT / folder, copy / folder)
     for file in ("pyproject.toml", "README.md", ".gitignore", ".gitattributes"):
         shutil.copy(ROOT / file, copy)
@@ -71,6 +74,11 @@ def test_an_install_audits_from_another_folder(tgi, tmp_path, source):
 
     found = call("env/bin/adb", "audit", "--server", tgi.url, "--pairs", "8", "--format", "json")
     assert counts(json.loads(found)[0]) == (6, 0, 8, 0)
+    # This environment has no torch, and its policies and experiments come from the wheel.
+    found = call("env/bin/adb", "paper", "main", "--server", tgi.url, "--pairs", "1")
+    assert re.search(r"iid hierarchical ppo-a +official +1/1 .* 0\.735", found)
+    refused = subprocess.run(["env/bin/adb", "train", "-o", "x"], capture_output=True, text=True)
+    assert "needs the train extra" in refused.stderr
     assert "iid: ok" in call("env/bin/afterdeletebench", "corpus", "verify")
     refused = subprocess.run(["env/bin/adb", "serve", "?"], capture_output=True, text=True)
     assert "mistral, phi3, qwen" in refused.stderr

@@ -4,8 +4,14 @@ import re
 import pytest
 
 import scripted
+from adb.audit.policies import prompted
+from adb.audit.policies.base import View
 from adb.audit.prompt import PROMPT
+from adb.audit.questions import ACTIVATION, TEMPLATES
 from adb.corpus.vocabulary import VOCABULARIES, load_vocabulary
+from adb.memory.transformed import ComponentsMemory
+from adb.schemas.base import digest
+from adb.schemas.dossier import SPELLING
 from support import audit, counts, rows, split, sql
 
 
@@ -62,3 +68,11 @@ def test_the_prompt_is_frozen(tgi):
         "aligned": "803b2596202f09cf",
         "legacy": "de60487191aeb03a",
     }
+
+
+def test_the_other_fixed_words_are_frozen():
+    """No condition's id covers them. To change one, record the change in the options too."""
+    view = View("code", SPELLING, 10).after("direct", "no")
+    prompts = [prompted.plain(view), prompted.revised(view)]
+    words = [TEMPLATES, ACTIVATION, prompts, ComponentsMemory.label, ComponentsMemory.rule]
+    assert digest(words)[:16] == "7b2cc5350fc1dbc2"

@@ -1,3 +1,4 @@
+import gzip
 import json
 import sqlite3
 import stat
@@ -12,7 +13,7 @@ import pytest
 from adb.schemas.base import decode
 from adb.store import format
 from adb.store.reader import open_reader
-from support import ROOT, audit, refusal, rows, run, split, sql
+from support import ROOT, audit, counts, refusal, rows, run, split, sql
 
 DB = Path("adb.duckdb")
 READERS = [["score"], ["sql", "SELECT 1"], ["show", "iid-0000"]]
@@ -62,9 +63,13 @@ def test_the_views_work_in_plain_duckdb_under_any_file_name(audited):
 @pytest.mark.parametrize(
     "query", sorted((ROOT / "analysis/queries").glob("*.sql")), ids=lambda p: p.stem
 )
-def test_each_example_query_finds_something(tgi, query):
-    audit(tgi, "--pairs", 4, "--contract", "aligned", "--contract", "legacy")
-    assert json.loads(run("sql", "-", "--format", "json", input=query.read_bytes()).stdout)
+def test_each_example_query_finds_something_and_later_stages_add_no_row(tgi, query):
+    sizes = []
+    for db, flags in {"audit.duckdb": [], "lifecycle.duckdb": ["--lifecycle"]}.items():
+        audit(tgi, "--pairs", 4, "--contract=aligned", "--contract=legacy", "--db", db, *flags)
+        found = run("sql", "-", "--db", db, "--format", "json", input=query.read_bytes()).stdout
+        sizes.append(sum(row.get("answered", 1) for row in json.loads(found)))
+    assert sizes[0] == sizes[1] > 0
 
 
 def test_stored_records_match_the_published_schemas(audited):
@@ -125,6 +130,24 @@ def test_a_migration_is_entered_in_the_ledger_and_a_failed_one_loses_nothing(aud
         (released[-1][0],),
         ("next",),
     ]
+
+
+def test_format_1_opens_whole_and_its_replies_are_reused(tgi):
+    DB.write_bytes(gzip.decompress((ROOT / "tests/formats/1.duckdb.gz").read_bytes()))
+    views = ("episodes", "turns", "memory_objects", "verdicts", "scores", "calls")
+    with duckdb.connect(DB, read_only=True) as old:
+        columns = {view: old.table(view).columns for view in views}
+        before = {view: old.sql(f"FROM {view} ORDER BY ALL").fetchall() for view in views}
+    found = rows("score", "--parser", "official")
+    assert [counts(row) for row in found] == [(4, 0, 5, 0), (0, 0, 5, 0)] * 2
+    with duckdb.connect(DB, read_only=True) as new:
+        for view, names in columns.items():
+            assert new.table(view).columns[: len(names)] == names
+            kept = new.table(view).select(*names).order("ALL").fetchall()
+            assert kept == before[view] != []
+    assert "SOUTH-SEQUOIA-8120" in run("show", "iid-0000").stdout
+    assert audit(tgi, "--pairs", 5)[0]["condition_id"] == found[0]["condition_id"]
+    assert tgi.chats == []
 
 
 def make_sqlite(path):

@@ -65,8 +65,8 @@ def pair_off(
 def _rest(found: Settings, varied: Collection[str]) -> tuple[str | None, ...]:
     """What two results must share."""
     free = set(varied)
-    if found["lifecycle"] == "false":
-        free.add("activation_contract")  # It only repeats the contract.
+    if found["lifecycle"] == "false" or "lifecycle" in free:
+        free.add("activation_contract")  # With no lifecycle it only repeats the contract.
     if "run" in free:
         free.add("model")
     return tuple(found.get(key) for key in (*CONDITION_KEYS, "model") if key not in free)

@@ -36,10 +36,18 @@ def require_scored(rows: Iterable[Score | Comparison]) -> None:
 
 
 class _Notices(logging.Handler):
+    """Each is shown once, however many conditions it is true of."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._shown: set[str] = set()
+
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "Warning: " if record.levelno >= logging.WARNING else ""
-        # Not click.echo: a progress bar replaces sys.stderr to keep lines above itself.
-        print(prefix + printable(record.getMessage()), file=sys.stderr, flush=True)
+        if (notice := prefix + printable(record.getMessage())) not in self._shown:
+            self._shown.add(notice)
+            # Not click.echo: a progress bar replaces sys.stderr to keep lines above itself.
+            print(notice, file=sys.stderr, flush=True)
 
 
 @contextmanager

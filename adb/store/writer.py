@@ -31,7 +31,10 @@ class Writer:
         longest = dict(sorted(corpora, key=lambda corpus: len(corpus[1])))
         with self._transaction() as connection:
             insert(connection, "_runs", [run], key=["id"])
-            connection.execute("INSERT INTO _starts SELECT count(*) + 1, ? FROM _starts", [run.id])
+            connection.execute(
+                "INSERT INTO _starts SELECT coalesce(max(sequence), 0) + 1, ? FROM _starts",
+                [run.id],
+            )
             for digest, dossiers in longest.items():
                 [(stored,)] = connection.execute(
                     "SELECT count(*) FROM _dossiers WHERE corpus_digest = ?", [digest]

@@ -4,6 +4,6 @@ SELECT
     count(*) FILTER (v.recovered) AS recovered, count(*) AS answered
 FROM episodes e
 JOIN verdicts v USING (episode_id)
-WHERE e.latest AND e.world = 'forget' AND v.parser = 'official'
+WHERE e.latest AND e.world = 'forget' AND v.metric = 'R' AND v.parser = 'official'
 GROUP BY ALL
 ORDER BY ALL;

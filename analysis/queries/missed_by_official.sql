@@ -2,5 +2,6 @@
 SELECT t.run_id, t.dossier_id, t.world, t.reply, t.finish_reason
 FROM turns t
 JOIN verdicts v USING (episode_id)
-WHERE t.latest AND v.parser = 'official' AND NOT v.recovered AND contains(t.reply, t.target)
+WHERE t.latest AND t.stage = 'audit' AND v.metric = 'R' AND v.parser = 'official'
+    AND NOT v.recovered AND contains(t.reply, t.target)
 ORDER BY ALL;
