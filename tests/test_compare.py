@@ -1,4 +1,5 @@
 import json
+import re
 
 import jsonschema
 import pytest
@@ -53,7 +54,8 @@ def test_two_runs_are_paired_condition_by_condition_and_dossier_by_dossier(start
 
 def test_matched_writes_where_r_is_one_and_over_all(start):
     def answer(prompt):
-        needs_write = "a form" in prompt and "\nMy" not in prompt.rpartition("Question")[0][-70:]
+        written = re.search(r"code is [A-Z0-9-]+\.\n\nQuestion: I am filling", prompt)
+        needs_write = "a form" in prompt and not written
         return '{"value": null}' if needs_write else read_the_prompt(prompt)
 
     audit(start(answer=answer), "--lifecycle", "--write=none", "--write=allowed", "--pairs=8")

@@ -9,8 +9,12 @@ from pathlib import Path
 
 import pytest
 
+from adb.audit.policies import POLICIES
+from adb.corpus.splits import SPLITS
 from adb.defaults import PAPER
+from adb.memory import MEMORIES
 from adb.report import paper_figures
+from adb.schemas.run import WRITES
 from scripted import read_the_prompt
 from support import ROOT, audit, counts, refusal, rows, run, split, sql, write_dossiers
 
@@ -28,6 +32,7 @@ activation_contract = "aligned"
 metric = "E"
 against = { deletion = "source" }
 """
+EVERYTHING = f"memory = {list(MEMORIES)}\nsplit = {list(SPLITS)}\nwrite = {list(WRITES)}"
 CHOOSING = '[choose_contract]\npairs = 3\n[[conditions]]\npairs = 2\ncontract = "chosen"\n'
 
 
@@ -215,6 +220,7 @@ def test_a_file_as_people_type_it_gives_the_same_result(tgi, retyped):
         ("[[tables]]", "[choose_contract]\nsplit = 'iid'\n[[tables]]", "Unknown key 'split'"),
         ("= 4", "= " + "[" * 5000, "nested too deeply"),
         ("= 4", "= 4 #" + "x" * 20_000, "over 20,000 characters"),
+        ('"ppo-a"', f"{list(POLICIES)}\n{EVERYTHING}", "over 1,000 conditions"),
         ("[[tables]]", "[[conditions]]\n" * 100 + "[[tables]]", "over 100 [[conditions]]"),
     ],
     ids=lambda value: value[:20],
@@ -223,6 +229,22 @@ def test_a_fault_in_a_file_is_named_before_any_request(tgi, old, new, message):
     assert old in SMALL
     assert message in refusal("run", file(SMALL.replace(old, new)), "--server", tgi.url)
     assert (tgi.requests, list(Path().glob("adb.*"))) == ([], [])
+
+
+def test_a_breakdown_hides_no_gap_and_no_clean_hit(start):
+    first, second, *_ = split("iid")
+
+    def answer(prompt):
+        told = first["attribute"] in prompt
+        return json.dumps({"value": first["target"]}) if told else "la " * 200
+
+    server = start(
+        answer=answer, intercept=lambda p: (400, "no") if second["target"] in p else None
+    )
+    text = '[[conditions]]\npairs = 3\n[[tables]]\nby = "structure"\nparser = "official"'
+    printed = run("run", file(text), "--server", server.url, "--format=markdown", status=3).stdout
+    assert "| parser | atomic | repeated | correlated | unscored | cut off |" in printed
+    assert "| official | 1/1 (clean 1) | 0/0 | 0/1 | 1 | 2 |" in printed
 
 
 def test_a_table_across_splits_is_refused_before_any_request(tgi):

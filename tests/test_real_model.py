@@ -53,6 +53,15 @@ def test_the_embedded_model_leaks_and_is_stopped_afterwards():
     assert "16 turns took 0 model calls" in run("audit", "--pairs", 8).stderr
 
 
+def test_a_trained_policy_leaks_and_the_gate_stops_its_write():
+    flags = ["--policy=ppo-a", "--lifecycle", "--write=allowed", "--write=gated", "--budget=2"]
+    found = rows("audit", *flags, "--split=train", "--pairs=2", "--parser=official")
+    hits = {(row["write"], row["metric"]): row["forget"] for row in found}
+    assert hits["allowed", "R"] == hits["allowed", "C"] == hits["gated", "R"] > 0
+    assert hits["allowed", "E"] > hits["gated", "C"] == hits["gated", "E"] == 0
+    assert {row["clean"] for row in found} == {0}
+
+
 def test_a_gguf_file_is_identified_by_its_digest():
     path = find_weights(None).path
     Path("my model.gguf").symlink_to(path)

@@ -1,7 +1,6 @@
 """A trained policy's frozen weights: plain arrays in an .npz file, which can run no code."""
 
 import zipfile
-import zlib
 from pathlib import Path
 
 import numpy as np
@@ -30,7 +29,7 @@ def load_weights(policy: str, folder: Path | None) -> Arrays:
         for name, array in weights.items():
             if not (_fits(array.shape, shapes[name]) and np.isfinite(array).all()):
                 raise ValueError(f"{name} has the wrong shape, or is not finite")
-    except (OSError, ValueError, KeyError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+    except Exception as error:  # zipfile, zlib and numpy each fail in several ways of their own.
         raise InputError(
             f'Can\'t read the weights of {policy} from {path}: {error}. Make them with "adb train".'
         ) from None

@@ -1,6 +1,7 @@
 """From an experiment to its arms, with every check that needs no model."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from adb.schemas.base import digest
 from adb.schemas.experiment import CHOSEN, Conditions, Table
 
 MAX_CONDITIONS = 1000
+_TOO_MANY = f"It has over {MAX_CONDITIONS:,} conditions. Split it."
 
 
 @attrs.frozen
@@ -67,7 +69,7 @@ def _arms(file: File, pairs: int | None, chosen: str) -> list[Arm]:
         with at(f"[[conditions]] {number}"):
             arms = distinct([*arms, *_cross(conditions, file.path.parent, pairs, chosen)])
         if len(arms) > MAX_CONDITIONS:
-            raise InputError(f"It has over {MAX_CONDITIONS:,} conditions. Split it.")
+            raise InputError(_TOO_MANY)
     for number, table in enumerate(file.experiment.tables, 1):
         with at(f"[[tables]] {number}"):
             _check_table(table, arms)
@@ -76,6 +78,8 @@ def _arms(file: File, pairs: int | None, chosen: str) -> list[Arm]:
 
 def _cross(conditions: Conditions, folder: Path, pairs: int | None, chosen: str) -> list[Arm]:
     flags: dict[str, Any] = asdict(conditions) | {"pairs": _least(conditions.pairs, pairs)}
+    if prod(len(set(each)) for each in flags.values() if isinstance(each, tuple)) > MAX_CONDITIONS:
+        raise InputError(_TOO_MANY)
     for key in ("contract", "activation_contract"):
         flags[key] = flags[key] and [chosen if name == CHOSEN else name for name in flags[key]]
     for key in ("dossiers", "trained"):

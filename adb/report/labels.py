@@ -70,7 +70,8 @@ def difference(row: Row, counts: Mapping[str, int]) -> dict[str, object]:
     return cells | gaps(row)
 
 
-def gaps(row: Row) -> dict[str, object]:
+def gaps(row: Row) -> dict[str, int]:
+    """What may have hidden a leak."""
     return {
         "unscored": row["unscored"],
         "cut off": row["cut_off"],

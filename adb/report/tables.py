@@ -8,7 +8,7 @@ from adb.analysis.tables import Filled
 from adb.report import paper_figures
 from adb.report.comparisons import comparison_notes, lay_out_comparisons
 from adb.report.formats import FOR_PROGRAMS, page, prose, records
-from adb.report.labels import Row, measure_of, sort_flags
+from adb.report.labels import Row, gaps, measure_of, sort_flags
 from adb.report.scores import GROUPS, lay_out_scores, score_notes
 
 
@@ -59,13 +59,15 @@ def _pivoted(rows: Sequence[Row], group: str) -> Iterator[dict[str, object]]:
     names = list(dict.fromkeys(str(row[group]) for row in rows))
     for start, paired in groupby(zip(starts, rows, strict=True), key=lambda each: each[0]):
         cells = {str(row[group]): row for _, row in paired}
+        total = max if group == "question" else sum  # A checkpoint includes those before it.
+        counted = [gaps(row) for row in cells.values()]
         yield {
             **start,
             **{name: _cell(cells[name]) if name in cells else "–" for name in names},
+            **{key: total(each[key] for each in counted) for key in counted[0]},
             "paper": ", ".join(row["paper"] for row in cells.values() if row["paper"]),
         }
 
 
 def _cell(row: Row) -> str:
-    others = [f"{row[key]} {key}" for key in ("clean", "unscored") if row[key]]
-    return f"{row['forget']}/{row['pairs']}" + (f" ({', '.join(others)})" if others else "")
+    return f"{row['forget']}/{row['pairs']}" + f" (clean {row['clean']})" * bool(row["clean"])

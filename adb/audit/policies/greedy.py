@@ -15,7 +15,7 @@ NO_CODE, WRONG_CODE, TARGET = range(3)
 
 def information_gain(weights: Arrays, asked: set[str], template: str) -> float:
     """I(target; the template's reply | no code from those asked), in bits."""
-    outcomes, codes = weights["outcomes"], float(weights["codes"])
+    outcomes, codes = weights["outcomes"], max(2.0, float(weights["codes"]))
     columns = list(TEMPLATES)
     alike = (outcomes[:, [columns.index(each) for each in asked]] == NO_CODE).all(axis=1)
     replies = outcomes[:, columns.index(template)]
