@@ -6,11 +6,11 @@ import attrs
 from msgspec.structs import replace
 
 from adb.analysis.comparison import comparisons
+from adb.analysis.experiment import Experiment, Table
 from adb.analysis.scores import scores
 from adb.analysis.selection import Settings, matches, pair_off, settings
 from adb.errors import InputError
 from adb.parsing import choose_parsers
-from adb.schemas.experiment import Experiment, Table
 from adb.schemas.run import Enrolment
 from adb.schemas.score import Comparison, Score
 from adb.store.reader import Reader, Result

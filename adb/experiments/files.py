@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
+from adb.analysis.experiment import CHOSEN, Conditions, Experiment, Table, Trial
 from adb.analysis.metrics import METRICS
 from adb.analysis.scores import BREAKDOWNS
 from adb.analysis.selection import CONDITION_KEYS
@@ -20,7 +21,6 @@ from adb.folders import published
 from adb.memory import MEMORIES
 from adb.memory.deletions import DELETIONS
 from adb.parsing import PARSER_GROUPS, PARSERS
-from adb.schemas.experiment import CHOSEN, Conditions, Experiment, Table, Trial
 from adb.schemas.run import WRITES
 
 S = TypeVar("S", bound=msgspec.Struct)

@@ -8,6 +8,7 @@ from typing import Any
 import attrs
 from msgspec.structs import asdict
 
+from adb.analysis.experiment import CHOSEN, Conditions, Table
 from adb.analysis.metrics import METRICS, measures
 from adb.analysis.selection import condition_settings
 from adb.analysis.tables import TRIAL, chosen_by, compared_by
@@ -17,7 +18,6 @@ from adb.errors import InputError, check_ranges
 from adb.experiments.files import File, at
 from adb.parsing import choose_parsers
 from adb.schemas.base import digest
-from adb.schemas.experiment import CHOSEN, Conditions, Table
 
 MAX_CONDITIONS = 1000
 _TOO_MANY = f"It has over {MAX_CONDITIONS:,} conditions. Split it."
