@@ -8,8 +8,8 @@ from adb.audit.plan import Names, plan_arms
 from adb.audit.runner import Progress, Runner
 from adb.inference.models import Access, Models
 from adb.parsing import DEFAULT_PARSERS, choose_parsers
+from adb.pipeline import check_access, complete, is_whole
 from adb.schemas.score import Score
-from adb.session import check_access, complete, is_whole
 from adb.store.writer import open_writer
 
 

@@ -16,10 +16,10 @@ from adb.errors import ServerError
 from adb.experiments.plan import Plan, distinct
 from adb.experiments.running import choose_contract, every_arm
 from adb.inference.models import Access, Models
+from adb.pipeline import check_access
 from adb.schemas.base import digest
 from adb.schemas.dossier import WORLDS
 from adb.schemas.transcript import Transcript
-from adb.session import check_access
 from adb.store.connection import is_blank
 from adb.store.reader import open_reader
 

@@ -14,8 +14,8 @@ from adb.experiments.files import File
 from adb.experiments.plan import Plan, distinct
 from adb.inference.models import Access, Models
 from adb.parsing import choose_parsers
+from adb.pipeline import check_access, complete, is_whole
 from adb.schemas.run import Enrolment, Member, Run
-from adb.session import check_access, complete, is_whole
 from adb.store.reader import Reader, Result, open_reader
 from adb.store.writer import Writer, open_writer
 
