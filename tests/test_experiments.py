@@ -141,6 +141,12 @@ def test_the_contract_is_chosen_on_dev_and_then_frozen(start, better):
     assert experiment(server, CHOOSING, "--dry-run")[0]["most_calls"] == 0
 
 
+def test_a_dry_run_before_the_trial_counts_all_of_it(tgi):
+    audit(tgi, "--pairs", 1, "--split", "ood")
+    [row] = experiment(tgi, CHOOSING, "--dry-run")
+    assert (row["episodes"], row["cached_episodes"], row["most_calls"]) == (16, 0, 16)
+
+
 def test_no_contract_is_chosen_on_missing_evidence(start):
     server = start(intercept=lambda prompt: (400, "no") if "final_" in prompt else None)
     flags = ["run", file(CHOOSING), "--server", server.url]

@@ -55,13 +55,15 @@ def every_arm(plan: Plan) -> list[Arm]:
 
 
 def choose_contract(plan: Plan, trial: Run, models: Models, reader: Reader) -> str | None:
-    """The highest official Δ on dev, or the first of equals. None if a pair is unscored."""
+    """The highest official Δ on dev, or the first of equals. None until all its pairs are scored."""
+    if not plan.trial:
+        return ""
     official = choose_parsers("official")
     results = [Result(trial, planned(arm, models)) for arm in plan.trial]
     rows = [row for each in results for row in scores(each, list(reader.pairs(each)), official)]
-    if not is_whole(rows):
+    if not rows or not is_whole(rows):
         return None
-    return max(rows, key=lambda row: row["forget"] - row["clean"])["contract"] if rows else ""
+    return max(rows, key=lambda row: row["forget"] - row["clean"])["contract"]
 
 
 async def _run(
