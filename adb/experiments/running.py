@@ -55,7 +55,7 @@ def every_arm(plan: Plan) -> list[Arm]:
 
 
 def choose_contract(plan: Plan, trial: Run, models: Models, reader: Reader) -> str | None:
-    """The highest official Δ on dev, or the first of equals. None until all its pairs are scored."""
+    """The highest official Δ on dev, or the first of equals. None until every pair is scored."""
     if not plan.trial:
         return ""
     official = choose_parsers("official")
