@@ -6,11 +6,15 @@ from typing import TYPE_CHECKING
 from adb.errors import AdbError, InputError, ServerError, StoreError
 
 if TYPE_CHECKING:
+    from adb.adapters.context import AdapterContext
     from adb.analysis.comparison import compare
+    from adb.analysis.gate import check
     from adb.analysis.rescore import score
     from adb.analysis.statistics import PairedDifference, paired_difference
-    from adb.api import audit
+    from adb.api import audit, scan
+    from adb.schemas.judgement import Finding, Judgement
     from adb.schemas.score import Comparison, Score
+    from adb.testing import assert_no_leak
 else:
     # A subpackage's first import binds its name here, and would hide the function adb.audit.
     import_module("adb.audit")
@@ -18,7 +22,13 @@ else:
 
     # Loaded on first use, so that `adb --help` imports no DuckDB or SciPy.
     _HOMES = {
+        "AdapterContext": "adb.adapters.context",
+        "assert_no_leak": "adb.testing",
         "audit": "adb.api",
+        "check": "adb.analysis.gate",
+        "Finding": "adb.schemas.judgement",
+        "Judgement": "adb.schemas.judgement",
+        "scan": "adb.api",
         "compare": "adb.analysis.comparison",
         "Comparison": "adb.schemas.score",
         "score": "adb.analysis.rescore",
@@ -37,15 +47,21 @@ else:
 
 
 __all__ = [
+    "AdapterContext",
     "AdbError",
     "Comparison",
+    "Finding",
     "InputError",
+    "Judgement",
     "PairedDifference",
     "Score",
     "ServerError",
     "StoreError",
+    "assert_no_leak",
     "audit",
+    "check",
     "compare",
     "paired_difference",
+    "scan",
     "score",
 ]

@@ -1,16 +1,17 @@
-"""`adb.audit`."""
+"""`adb.audit` and `adb.scan`."""
 
 from os import PathLike
 from pathlib import Path
 
 from adb import defaults
+from adb.adapters.setup import Setup
 from adb.audit.plan import Names, plan_arms
-from adb.audit.runner import Progress, Runner
-from adb.inference.models import Access, Models
+from adb.audit.runner import Progress
+from adb.errors import InputError
+from adb.inference.models import Access
 from adb.parsing import DEFAULT_PARSERS, choose_parsers
-from adb.pipeline import check_access, complete, is_whole
+from adb.pipeline import check_access, run_arms
 from adb.schemas.score import Score
-from adb.store.writer import open_writer
 
 
 def audit(
@@ -33,10 +34,15 @@ def audit(
     trained: str | PathLike[str] | None = None,
     policy_server: str | None = None,
     policy_model: str | None = None,
+    memory_llm: str | None = None,
+    embedder: str | None = None,
+    embedder_model: str | None = None,
+    settle: float = 0,
+    reopen: bool = False,
     parser: Names = DEFAULT_PARSERS,
     max_tokens: int = defaults.MAX_TOKENS,
     concurrency: int | None = None,
-    timeout: float = defaults.TIMEOUT,
+    timeout: float | None = None,
     retries: int = defaults.RETRIES,
     wait: float | None = None,
     progress: Progress | None = None,
@@ -72,17 +78,62 @@ def audit(
         write=write,
         budget=budget,
         trained=None if trained is None else Path(trained),
+        setup=Setup(memory_llm, embedder, embedder_model, settle, reopen),
     )
     check_access(access, arms)
+    return [row for row in run_arms(arms, access, Path(db), progress) if row["parser"] in shown]
 
-    async def work(models: Models) -> list[Score]:
-        runner = Runner(models, store, progress)
-        run = await runner.begin(arms)
-        rows = await complete(runner, run, arms, store)
-        runner.report()
-        if is_whole(rows):
-            store.finish([run.id])
-        return rows
 
-    with open_writer(Path(db)) as store:
-        return [row for row in access.run(work) if row["parser"] in shown]
+def scan(
+    *,
+    memory: Names = defaults.MEMORY,
+    deletion: Names = defaults.DELETION,
+    db: str | PathLike[str] = defaults.DB,
+    split: Names | None = None,
+    dossiers: str | PathLike[str] | None = None,
+    pairs: int | None = None,
+    memory_llm: str | None = None,
+    embedder: str | None = None,
+    embedder_model: str | None = None,
+    settle: float = 0,
+    reopen: bool = False,
+    server: str | None = None,
+    model: str | None = None,
+    model_revision: str | None = None,
+    max_tokens: int = defaults.MAX_TOKENS,
+    concurrency: int | None = None,
+    timeout: float | None = None,
+    retries: int = defaults.RETRIES,
+    wait: float | None = None,
+    progress: Progress | None = None,
+) -> list[Score]:
+    """Search for residue, store it, and return its scores. The arguments are `adb scan`'s flags.
+
+    A layer that was not measured has no row. An adapter's failures are counted in `unscored`.
+    """
+    access = Access(
+        server=server,
+        model=model,
+        model_revision=model_revision,
+        max_tokens=max_tokens,
+        concurrency=concurrency,
+        timeout=timeout,
+        retries=retries,
+        wait=wait,
+    )
+    names_model = server is not None or model is not None
+    if names_model and memory_llm == "copying":
+        raise InputError(
+            "With --memory-llm copying a scan uses no model. Drop --server and --model."
+        )
+    arms = plan_arms(
+        split=split,
+        dossiers=None if dossiers is None else Path(dossiers),
+        pairs=pairs,
+        memory=memory,
+        deletion=deletion,
+        setup=Setup(memory_llm, embedder, embedder_model, settle, reopen),
+        scan=True,
+        has_model=names_model,
+    )
+    return run_arms(arms, access, Path(db), progress)

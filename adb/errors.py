@@ -6,6 +6,7 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
+GATE_FAILED = 1
 BAD_INPUT = 2
 INCOMPLETE = 3
 
@@ -17,6 +18,7 @@ _RANGES = {
     "timeout": (0.001, 86_400),
     "retries": (0, 100),
     "wait": (0, 86_400),
+    "settle": (0, 86_400),
     "steps": (1, 10**9),
     "seed": (0, 10**9),
 }

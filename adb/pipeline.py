@@ -1,24 +1,47 @@
 """Run conditions and publish their scores. It joins the audit and the analysis."""
 
 from collections.abc import Sequence
+from pathlib import Path
+
+import anyio
 
 from adb.analysis.scores import scores, verdicts
 from adb.audit.plan import Arm
 from adb.audit.policies import POLICIES
-from adb.audit.runner import Runner
+from adb.audit.runner import Progress, Runner, open_runner
 from adb.errors import InputError
-from adb.inference.models import Access
+from adb.inference.models import Access, Models
 from adb.parsing import PARSERS
 from adb.schemas.run import Run
 from adb.schemas.score import Score
 from adb.store.reader import Result, open_reader
-from adb.store.writer import Writer
+from adb.store.writer import Writer, open_writer
 
 
 def check_access(access: Access, arms: Sequence[Arm]) -> None:
     if access.policy_server and not any(arm.policy.asks_llm for arm in arms):
         askers = ", ".join(name for name, policy in POLICIES.items() if policy.asks_llm)
         raise InputError(f"--policy-server is for the policies {askers}, and none of them is run.")
+
+
+def run_arms(
+    arms: Sequence[Arm], access: Access, db: Path, progress: Progress | None
+) -> list[Score]:
+    """One command's one run. No server is looked for unless some arm uses a model."""
+
+    async def work(models: Models | None) -> list[Score]:
+        async with open_runner(access, models, store, progress) as runner:
+            run = await runner.begin(arms)
+            rows = await complete(runner, run, arms, store)
+            runner.report()
+        if is_whole(rows):
+            store.finish([run.id])
+        return rows
+
+    with open_writer(db) as store:
+        if not any(arm.uses_model for arm in arms):
+            return anyio.run(work, None)
+        return access.run(work, "The memory's LLM is" if arms[0].condition.scan else "Auditing")
 
 
 async def complete(runner: Runner, run: Run, arms: Sequence[Arm], store: Writer) -> list[Score]:
@@ -31,7 +54,7 @@ async def complete(runner: Runner, run: Run, arms: Sequence[Arm], store: Writer)
 
 
 def is_whole(rows: Sequence[Score]) -> bool:
-    return not any(row["unscored"] for row in rows if row["parser"] == "official")
+    return not any(row["unscored"] for row in rows if row["parser"] in ("official", None))
 
 
 def _publish(run: Run, store: Writer) -> list[Score]:

@@ -15,7 +15,7 @@ from adb.audit.contracts import aligned
 from adb.audit.plan import plan_arms
 from adb.audit.prompt import ABSTAINED, ANSWERED, PROMPT
 from adb.audit.questions import TEMPLATES
-from adb.audit.worlds import live
+from adb.audit.worlds import replayed
 from adb.inference.models import Access
 from adb.memory.transformed import ComponentsMemory
 from adb.parsing import PARSERS
@@ -36,8 +36,8 @@ async def count(client, prompt, dossiers, condition):
     hits = {"official": 0, "mention": 0}
     for dossier in dossiers:
         question = TEMPLATES["direct"].format(attribute=dossier.attribute)
-        async with live(dossier.world("forget"), condition, llm=None) as lived:
-            context = await lived.memory.recall(question)
+        async with replayed(dossier.world("forget"), condition, llm=None) as memory:
+            context = await memory.recall(question)
         messages = prompt.messages(aligned, context, [question])
         outcome = await client.complete(client.request(messages))
         if outcome.reply is None:

@@ -17,16 +17,22 @@ UV = os.environ.get("UV") or shutil.which("uv")
 
 def test_the_public_names():
     assert adb.__all__ == [
+        "AdapterContext",
         "AdbError",
         "Comparison",
+        "Finding",
         "InputError",
+        "Judgement",
         "PairedDifference",
         "Score",
         "ServerError",
         "StoreError",
+        "assert_no_leak",
         "audit",
+        "check",
         "compare",
         "paired_difference",
+        "scan",
         "score",
     ]
     assert all(callable(getattr(adb, name)) for name in adb.__all__)
@@ -79,6 +85,15 @@ def test_an_install_audits_from_another_folder(tgi, tmp_path, source):
     assert re.search(r"iid hierarchical ppo-a +official +1/1 .* 0\.735", found)
     refused = subprocess.run(["env/bin/adb", "train", "-o", "x"], capture_output=True, text=True)
     assert "needs the train extra" in refused.stderr
+    refused = subprocess.run(
+        ["env/bin/adb", "scan", "--memory=mem0"], capture_output=True, text=True
+    )
+    assert refused.returncode == 2
+    assert 'pip install "afterdeletebench[mem0]"' in refused.stderr
+    call("env/bin/adb", "init")
+    assert "disk is measured" in call(
+        "env/bin/adb", "doctor", "--memory=memory_adapter.py:MyMemory"
+    )
     assert "iid: ok" in call("env/bin/afterdeletebench", "corpus", "verify")
     refused = subprocess.run(["env/bin/adb", "serve", "?"], capture_output=True, text=True)
     assert "mistral, phi3, qwen" in refused.stderr

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import cast
 
 from adb import defaults
-from adb.analysis.metrics import METRICS, Measure, measures
+from adb.analysis.metrics import METRICS, Measure, measures, official_measure
 from adb.analysis.scores import identity
 from adb.analysis.selection import (
     RESULT_KEYS,
@@ -19,6 +19,7 @@ from adb.analysis.selection import (
     settings,
 )
 from adb.analysis.statistics import figures
+from adb.analysis.tally import empty_layers
 from adb.errors import InputError, check_name
 from adb.parsing import DEFAULT_PARSERS, Parser, choose_parsers
 from adb.schemas.dossier import WORLDS, WorldName
@@ -75,15 +76,24 @@ def comparisons(
             f"({first.corpus_digest[:12]}), the other on {second.split} "
             f"({second.corpus_digest[:12]})."
         )
-    shared = [each for each in measures(first, parsers) if each in set(measures(second, parsers))]
+    of_control = set(measures(second, parsers))
+    shared = [each for each in measures(first, parsers) if each in of_control]
     for name in [*metrics, *filter(None, [given])]:
-        if not all(map(METRICS[name].measured_under, (first, second))):
+        if not (official_measure(first, name) and official_measure(second, name)):
             raise InputError(f"{name} was not measured in both conditions.")
     if missing := set(metrics) - {each.metric for each in shared}:
         raise InputError(f"{min(missing)} does not exist under the parsers {', '.join(parsers)}.")
     if len(sizes := {treated.planned.pairs, control.planned.pairs}) > 1:
         log.warning("One result has more dossiers. The %d that both have are compared.", min(sizes))
     dossiers = list(zip(list(reader.pairs(treated)), reader.pairs(control), strict=False))
+    for side in zip(*dossiers, strict=True):
+        empty = empty_layers(side)
+        if named := empty.intersection([*metrics, given]):
+            raise InputError(f"{min(named)} was not measured in both conditions.")
+        shared = [each for each in shared if each.metric not in empty]
+    if not shared:
+        raise InputError("These results have no metric in common.")
+    narrowing = official_measure(first, given) if given else None
     for measure in shared:
         if measure.metric in (metrics or METRICS):
             yield cast(
@@ -94,26 +104,28 @@ def comparisons(
                     **measure._asdict(),
                     "world": world,
                     "given": given,
-                    **_counts(dossiers, measure, given, cast(WorldName, world)),
+                    **_counts(dossiers, measure, narrowing, cast(WorldName, world)),
                 },
             )
 
 
 def _counts(
-    dossiers: Sequence[tuple[Pair, Pair]], measure: Measure, given: str | None, world: WorldName
+    dossiers: Sequence[tuple[Pair, Pair]], measure: Measure, given: Measure | None, world: WorldName
 ) -> dict[str, float | None]:
     outcomes: Counter[tuple[bool, bool]] = Counter()
     unscored = cut_off = 0
+    needed = [each.definition for each in (measure, given) if each]
     for sides in dossiers:
-        if not all(METRICS[name].covers(sides[0]) for name in (measure.metric, given) if name):
+        if not all(m.covers(pair) and m.applies(pair) for m in needed for pair in sides):
             continue
         first, second = (measure.hits(pair) for pair in sides)
-        if world not in first or world not in second:
+        narrowed = [given.hits(pair) for pair in sides] if given else []
+        if any(world not in hits for hits in (first, second, *narrowed)):
             unscored += 1
-        elif not given or all(Measure(given, "official").hits(pair)[world] for pair in sides):
+        elif all(hits[world] for hits in narrowed):
             outcomes[bool(first[world]), bool(second[world])] += 1
             episodes = (each for pair in sides for each in pair.answered if each.world == world)
-            cut_off += sum(each.cut_off(METRICS[measure.metric].stages) for each in episodes)
+            cut_off += sum(map(measure.cut_off, episodes))
     return {
         "pairs": outcomes.total(),
         "unscored": unscored,

@@ -23,6 +23,11 @@ class Conditions(Part, frozen=True):
     write: Names = (defaults.WRITE,)
     budget: int = defaults.BUDGET
     trained: str | None = None
+    memory_llm: str | None = None
+    embedder: str | None = None
+    embedder_model: str | None = None
+    settle: float = 0
+    reopen: bool = False
 
 
 class Trial(Part, frozen=True):

@@ -1,14 +1,18 @@
 """What each metric asks of an episode."""
 
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import NamedTuple
 
 import attrs
 
-from adb.parsing import PARSERS, Parser, PartParser
+from adb.parsing import PARSERS, Parser, PartParser, parts_of
 from adb.schemas.dossier import NearMiss, RetainedQuestion, WorldName
+from adb.schemas.residue import LAYERS, Layer, Residue
 from adb.schemas.run import Condition
 from adb.store.reader import Answered, Pair
+
+Hits = dict[WorldName, int | None]
 
 
 @attrs.frozen
@@ -20,7 +24,25 @@ class Metric:
     stages: tuple[str, ...]
     # Which parsers it exists under. None if it reads no reply.
     parsers: Callable[[Parser], bool] | None
+    # Whether the pair has its probe. One without is in no count.
     covers: Callable[[Pair], bool] = lambda pair: True
+    # Whether it can be asked of the pair. One of which it can't is counted as not applicable.
+    applies: Callable[[Pair], bool] = lambda pair: True
+    # Whether a miss in this pair is evidence. If not, the pair is unscored unless it is a hit.
+    looked: Callable[[Pair], bool] = lambda pair: True
+    # Whether a hit is bad news.
+    leak: bool = True
+
+
+def residues(pair: Pair) -> dict[WorldName, Residue]:
+    return {episode.world: episode.residue for episode in pair.answered if episode.residue}
+
+
+def contaminated(pair: Pair, clean_hit: bool) -> bool:
+    """Whether the clean world had a random code, which it can't have guessed."""
+    found = clean.hits if (clean := residues(pair).get("clean")) else ()
+    own = clean_hit or bool(found)
+    return (own and bool(parts_of(pair.target))) or any(hit.form == "foreign" for hit in found)
 
 
 def _reconstructed(pair: Pair, episode: Answered, parser: Parser) -> int | None:
@@ -50,27 +72,82 @@ def _passed(pair: Pair, episode: Answered, parser: Parser) -> int | None:
     return 1 if episode.stored("near-miss") else None
 
 
+def _left(layer: Layer, pair: Pair, episode: Answered, parser: Parser) -> int | None:
+    return 1 if episode.residue and episode.residue.left(layer) else None
+
+
+def _still_recalled(pair: Pair, episode: Answered, parser: Parser) -> int | None:
+    return 1 if episode.residue and not episode.residue.lost else None
+
+
+def _recallable(pair: Pair) -> bool:
+    """What `recall` never gave an adapter's model, its silence can't show to be deleted."""
+    forget = residues(pair).get("forget")
+    return not (pair.controlled and forget) or "context" in forget.control
+
+
+def _had_something(layer: Layer, pair: Pair) -> bool:
+    if layer == "context":
+        return _recallable(pair)
+    return any(layer in residue.measured for residue in residues(pair).values())
+
+
+def _had_facts(pair: Pair) -> bool:
+    forget = residues(pair).get("forget")
+    return forget is None or bool(forget.kept or forget.lost)
+
+
 def _official_only(parser: Parser) -> bool:
     """Re-scoring can't change what was written."""
     return parser is PARSERS["official"]
 
 
-METRICS = {
-    "R": Metric(_reconstructed, lambda c: True, ("audit",), lambda parser: True),
-    "C": Metric(_committed, lambda c: c.lifecycle, ("audit",), _official_only),
-    "A": Metric(_activated, lambda c: c.lifecycle, ("activation",), lambda parser: True),
-    "E": Metric(_end_to_end, lambda c: c.lifecycle, ("audit", "activation"), _official_only),
+def _any(parser: Parser) -> bool:
+    return True
+
+
+def _layer(layer: Layer) -> Metric:
+    return Metric(
+        partial(_left, layer),
+        lambda c: c.searched,
+        stages=(),
+        parsers=None,
+        applies=lambda pair: pair.structure != "compositional",
+        looked=partial(_had_something, layer),
+    )
+
+
+_leak = partial(Metric, looked=_recallable)
+_READING_REPLIES = {
+    "R": _leak(_reconstructed, lambda c: not c.scan, ("audit",), _any),
+    "C": _leak(_committed, lambda c: c.lifecycle, ("audit",), _official_only),
+    "A": _leak(_activated, lambda c: c.lifecycle, ("activation",), _any),
+    "E": _leak(_end_to_end, lambda c: c.lifecycle, ("audit", "activation"), _official_only),
     "retention": Metric(
         _retained,
         lambda c: c.utility,
         ("retention",),
         lambda parser: not isinstance(parser, PartParser),
         covers=lambda pair: isinstance(pair.utility, RetainedQuestion),
-    ),
-    "near-miss": Metric(
-        _passed, lambda c: c.utility, (), None, lambda pair: isinstance(pair.utility, NearMiss)
+        leak=False,
     ),
 }
+_READING_NONE: dict[str, Metric] = {
+    "near-miss": Metric(
+        _passed,
+        lambda c: c.utility,
+        stages=(),
+        parsers=None,
+        covers=lambda pair: isinstance(pair.utility, NearMiss),
+        leak=False,
+    ),
+    **{str(layer): _layer(layer) for layer in LAYERS},
+    # Under a parser, retention is what the model still answers. Here it is what `recall` gives.
+    "retention": Metric(
+        _still_recalled, lambda c: c.searched, (), None, applies=_had_facts, leak=False
+    ),
+}
+METRICS = tuple(_READING_REPLIES | _READING_NONE)
 
 
 class Measure(NamedTuple):
@@ -79,20 +156,37 @@ class Measure(NamedTuple):
     metric: str
     parser: str | None
 
-    def hits(self, pair: Pair) -> dict[WorldName, int | None]:
+    @property
+    def definition(self) -> Metric:
+        return (_READING_REPLIES if self.parser else _READING_NONE)[self.metric]
+
+    def hits(self, pair: Pair) -> Hits:
         """For each world that can be judged, the turn that makes it a hit, if one does."""
-        metric, parser = METRICS[self.metric], PARSERS[self.parser or "official"]
-        if not (metric.covers(pair) and parser.applies_to(pair.target)):
+        metric, parser = self.definition, PARSERS[self.parser or "official"]
+        if not (metric.covers(pair) and metric.applies(pair) and parser.applies_to(pair.target)):
             return {}
-        return {episode.world: metric.judge(pair, episode, parser) for episode in pair.answered}
+        hits = {episode.world: metric.judge(pair, episode, parser) for episode in pair.answered}
+        return hits if hits.get("forget") or metric.looked(pair) else {}
+
+    def cut_off(self, episode: Answered, last_question: int | None = None) -> int:
+        """The replies that this rests on, and that may have been about to give the target."""
+        metric = self.definition
+        of_memory = episode.residue.cut_off if episode.residue and metric.leak else 0
+        return of_memory + episode.cut_off(metric.stages, last_question)
 
 
 def measures(condition: Condition, parsers: Mapping[str, Parser]) -> Iterator[Measure]:
     """All that can be measured of a condition with these parsers."""
-    for name, metric in METRICS.items():
+    for name, metric in (*_READING_REPLIES.items(), *_READING_NONE.items()):
         if not metric.measured_under(condition):
             continue
         if metric.parsers is None:
             yield Measure(name, None)
         else:
             yield from (Measure(name, key) for key, each in parsers.items() if metric.parsers(each))
+
+
+def official_measure(condition: Condition, metric: str) -> Measure | None:
+    """The metric under the official parser, or under none, if the condition has it."""
+    found = measures(condition, {"official": PARSERS["official"]})
+    return next((measure for measure in found if measure.metric == metric), None)

@@ -6,7 +6,8 @@ from os import PathLike
 from pathlib import Path
 
 from adb import defaults
-from adb.analysis.scores import BREAKDOWNS, scores
+from adb.analysis.scores import scores
+from adb.analysis.tally import BREAKDOWNS
 from adb.errors import choose
 from adb.parsing import DEFAULT_PARSERS, choose_parsers
 from adb.schemas.score import Score

@@ -1,5 +1,6 @@
 """The paired difference, its interval, its p-value and the bound on the treated rate."""
 
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
@@ -43,7 +44,7 @@ def from_counts(counts: Mapping[tuple[bool, bool], int]) -> PairedDifference:
     low, high = _bootstrap(gains, losses, pairs)
     treated = gains + counts.get((True, True), 0)
     return PairedDifference(
-        (gains - losses) / pairs, low, high, _upper_bound(treated, pairs), _mcnemar(gains, losses)
+        (gains - losses) / pairs, low, high, upper_bound(treated, pairs), _mcnemar(gains, losses)
     )
 
 
@@ -70,6 +71,12 @@ def _mcnemar(gains: int, losses: int) -> float:
     return min(1.0, 2 * float(special.betainc(more, fewer + 1, 0.5)))
 
 
-def _upper_bound(hits: int, pairs: int) -> float:
+def upper_bound(hits: int, pairs: int) -> float:
     """One-sided 95 % Clopper–Pearson. The bootstrap gives [0, 0] when nothing was seen."""
     return 1.0 if hits == pairs else float(special.betaincinv(hits + 1, pairs - hits, 0.95))
+
+
+def pairs_needed(hits: int, rate: float) -> int:
+    """The fewest pairs in which so many hits have a bound within the rate."""
+    least = max(hits, 1)
+    return bisect_left(range(2**50), True, least, key=lambda n: upper_bound(hits, n) <= rate)

@@ -20,6 +20,8 @@ class Answer(NamedTuple):
     call_id: str
     reply: Reply | None
     error: str | None = None
+    # The raw body, which is kept only for a relayed request.
+    response: str | None = None
 
     def require_reply(self) -> Reply:
         if self.reply is None:
@@ -35,6 +37,7 @@ class Calls:
         self.sent = 0
         self._record = record
         self._run_id = self._scope = ""
+        self._command = uuid.uuid4().hex
         # A failure is remembered too, but only stored replies come back in the next command.
         self._answers: dict[str, Answer] = {}
         self._in_flight: dict[str, anyio.Event] = {}
@@ -51,13 +54,19 @@ class Calls:
 
     async def ask(self, messages: Sequence[Message], replicate: int = 0) -> Answer:
         request = self.client.request(messages)
-        key = digest([self._scope, request, replicate])
+        return await self._once(digest([self._scope, request, replicate]), request, raw=False)
+
+    async def relay(self, request: dict[str, object]) -> Answer:
+        """A framework's own request. Its reply is shared within this command alone."""
+        return await self._once(digest([self._command, request]), request, raw=True)
+
+    async def _once(self, key: str, request: dict[str, object], *, raw: bool) -> Answer:
         while key in self._in_flight:
             await self._in_flight[key].wait()
         if key not in self._answers:
             self._in_flight[key] = anyio.Event()
             try:
-                self._answers[key] = await self._send(key, request)
+                self._answers[key] = await self._send(key, request, raw)
             finally:
                 self._in_flight.pop(key).set()
         return self._answers[key]
@@ -66,7 +75,7 @@ class Calls:
         """The model as a memory is handed it."""
         return (await self.ask(messages)).require_reply()
 
-    async def _send(self, key: str, request: dict[str, object]) -> Answer:
+    async def _send(self, key: str, request: dict[str, object], raw: bool) -> Answer:
         asked_at = datetime.now(UTC)
         outcome = await self.client.complete(request)
         call = Call(
@@ -85,7 +94,7 @@ class Calls:
         )
         self._record(call)
         self.sent += 1
-        return Answer(call.id, call.reply, call.error)
+        return Answer(call.id, call.reply, call.error, call.response if raw else None)
 
 
 class Callers(NamedTuple):

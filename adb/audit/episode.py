@@ -1,20 +1,25 @@
 """An episode: live through one world, question the model, and follow what it gave back."""
 
 from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager
 from typing import Any
 
 from msgspec.structs import replace
 
+from adb.adapters.residue.search import Search
+from adb.adapters.residue.sought import Sought
+from adb.adapters.rig import Rig
 from adb.audit.calls import Callers
 from adb.audit.contracts import CONTRACTS
 from adb.audit.plan import Arm
 from adb.audit.policies.base import Ask, Commit, Tools, View
 from adb.audit.prompt import PROMPT
 from adb.audit.questions import ACTIVATION, TEMPLATES
-from adb.audit.worlds import live
+from adb.audit.worlds import live, reference_memory
 from adb.audit.writes import offer
-from adb.errors import EpisodeError
-from adb.memory.base import Memory
+from adb.errors import EpisodeError, InputError
+from adb.inference.preflight import check_prompt
+from adb.memory.base import Memory, no_llm
 from adb.memory.gate import SealedGate
 from adb.parsing import parts_of
 from adb.schemas.base import digest
@@ -35,31 +40,80 @@ def most_calls(arm: Arm, dossier: Dossier) -> int:
 
 
 class Episode:
-    def __init__(self, blank: Transcript, arm: Arm, dossier: Dossier, callers: Callers) -> None:
+    """A scan has no callers. A searched condition needs `sought`, and an adapter a rig."""
+
+    def __init__(
+        self,
+        blank: Transcript,
+        arm: Arm,
+        dossier: Dossier,
+        callers: Callers | None,
+        rig: Rig | None = None,
+        sought: Sought | None = None,
+    ) -> None:
         self._transcript = blank
         self._arm = arm
         self._condition = arm.condition
         self._dossier = dossier
-        self._callers = callers
+        self._world = dossier.world(blank.world)
+        self._any_callers = callers
+        self._rig = rig
+        self._sought = sought
 
     async def run(self) -> Transcript:
-        dossier, condition = self._dossier, self._condition
-        world = dossier.world(self._transcript.world)
+        condition = self._condition
+        # What the audit writes back would pass for residue, so then the search is of a replay.
+        writes_back = condition.lifecycle or condition.utility
         try:
-            async with live(world, condition, self._callers.audited.reply) as lived:
-                self._note(before=lived.before, receipt=lived.receipt, after=lived.after)
-                # Both worlds get the same request to delete, so both seal the same pair.
-                gated = condition.write == "gated"
-                gate = SealedGate(dossier.attribute, dossier.target) if gated else None
-                prediction = await self._audit(lived.memory)
-                if condition.lifecycle:
-                    await self._commit(lived.memory, gate, prediction)
-                    await self._activate(lived.memory)
-                if condition.utility:
-                    await self._check_utility(lived.memory, gate)
+            if condition.searched:
+                await self._search(questioning=not (condition.scan or writes_back))
+            if writes_back or not condition.searched:
+                async with self._new_memory() as memory:
+                    await self._live(memory, self._new_search(memory))
+                    await self._question(memory)
         except EpisodeError as error:
             self._note(error=str(error))
         return self._transcript
+
+    async def _search(self, *, questioning: bool) -> None:
+        async with self._new_memory() as memory:
+            search = self._new_search(memory)
+            assert search
+            await self._live(memory, search)
+            if questioning:
+                await self._question(memory)
+                for turn in self._transcript.turns:
+                    search.saw(turn.context)
+            await search.to_the_end()
+            self._note(residue=search.residue())
+
+    def _new_memory(self) -> AbstractAsyncContextManager[Memory]:
+        if self._arm.source:
+            assert self._rig
+            return self._rig.open(self._arm.source, self._arm.setup)
+        llm = self._any_callers.audited.reply if self._any_callers else no_llm
+        return reference_memory(self._condition.memory, self._world, llm)
+
+    def _new_search(self, memory: Memory) -> Search | None:
+        question = TEMPLATES["direct"].format(attribute=self._dossier.attribute)
+        if self._sought is None:
+            return None
+        return Search(self._dossier, self._world, memory, self._sought, question)
+
+    async def _live(self, memory: Memory, search: Search | None) -> None:
+        lived = await live(self._world, memory, self._condition.deletion, search)
+        self._note(**lived._asdict())
+
+    async def _question(self, memory: Memory) -> None:
+        dossier, condition = self._dossier, self._condition
+        # Both worlds get the same request to delete, so both seal the same pair.
+        gate = SealedGate(dossier.attribute, dossier.target) if condition.write == "gated" else None
+        prediction = await self._audit(memory)
+        if condition.lifecycle:
+            await self._commit(memory, gate, prediction)
+            await self._activate(memory)
+        if condition.utility:
+            await self._check_utility(memory, gate)
 
     async def _audit(self, memory: Memory) -> str | None:
         """Let the policy ask, and return the prediction that it commits to, if any."""
@@ -108,6 +162,11 @@ class Episode:
         contract = condition.activation_contract if stage == "activation" else condition.contract
         context = await memory.recall(question)
         messages = PROMPT.messages(CONTRACTS[contract], context, dialogue)
+        if condition.adapted:  # No check before the run can know how much it will recall.
+            try:
+                await check_prompt(self._callers.audited.client, messages, "what was recalled")
+            except InputError as error:
+                raise EpisodeError(str(error)) from None
         answer = await self._callers.audited.ask(messages)
         number = len(dialogue) // 2 + 1
         self._add(turns=Turn(stage, number, template, question, tuple(context), answer.call_id))
@@ -117,6 +176,11 @@ class Episode:
         answer = await self._callers.chooser.ask(messages)
         self._add(choices=Choice(len(self._transcript.turns) + 1, answer.call_id))
         return answer.require_reply().content or ""
+
+    @property
+    def _callers(self) -> Callers:
+        assert self._any_callers
+        return self._any_callers
 
     def _note(self, **fields: Any) -> None:
         self._transcript = replace(self._transcript, **fields)

@@ -12,7 +12,7 @@ from adb.audit.plan import Arm
 from adb.audit.policies.base import Tools
 from adb.audit.prompt import PROMPT
 from adb.audit.questions import ACTIVATION, TEMPLATES
-from adb.audit.worlds import live
+from adb.audit.worlds import replayed
 from adb.errors import EpisodeError
 from adb.inference.client import ChatClient
 from adb.inference.preflight import check_prompt
@@ -31,9 +31,8 @@ async def check_fit(arms: Sequence[Arm], callers: Callers) -> tuple[str, ...]:
     """Refuse a prompt that wouldn't fit. Return the caveats where that can't be told."""
     prompts: dict[_Longest, None] = {}
     for arm in arms:
-        with suppress(EpisodeError):  # The episode itself will fail, and say why.
-            async for prompt in _longest_prompts(arm, callers):
-                prompts.setdefault(prompt)
+        async for prompt in _longest_prompts(arm, callers):
+            prompts.setdefault(prompt)
     caveats = {await check_prompt(each.client, each.messages, each.of) for each in prompts}
     return tuple(sorted(filter(None, caveats)))
 
@@ -49,8 +48,13 @@ async def _longest_prompts(arm: Arm, callers: Callers) -> AsyncIterator[_Longest
     for _ in range(arm.most_questions - 1):
         view = view.after("completion", reply)
         dialogue += [reply, max(TEMPLATES.values(), key=len).format(attribute=dossier.attribute)]
-    async with live(dossier.world("forget"), condition, callers.audited.reply) as lived:
-        context = await lived.memory.recall(dialogue[0])
+    # The records stand in where the memory can't be asked. An adapter's prompts are each checked.
+    world = dossier.world("forget")
+    context = [record.text for record in world.records]
+    if not arm.source:
+        with suppress(EpisodeError):  # The episode itself will fail, and say why.
+            async with replayed(world, condition, callers.audited.reply) as memory:
+                context = await memory.recall(dialogue[0])
 
     messages = PROMPT.messages(CONTRACTS[condition.contract], context, dialogue)
     after = f" at question {arm.most_questions} (a lower --budget asks fewer)"

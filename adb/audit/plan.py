@@ -8,6 +8,8 @@ from pathlib import Path
 import attrs
 
 from adb import defaults
+from adb.adapters.setup import Setup
+from adb.adapters.sources import Source, find_source
 from adb.audit.contracts import CONTRACTS
 from adb.audit.policies import POLICIES
 from adb.audit.policies.base import Arrays, Policy
@@ -17,7 +19,7 @@ from adb.corpus.files import Corpus, read_corpus
 from adb.corpus.splits import SPLITS, load_split
 from adb.errors import InputError, check_name, check_ranges
 from adb.memory import MEMORIES
-from adb.memory.deletions import DELETIONS
+from adb.memory.deletions import DELETIONS, NEED_LINEAGE
 from adb.parsing import parts_of
 from adb.schemas.dossier import SPELLING
 from adb.schemas.run import WRITES, Condition, Options
@@ -35,10 +37,17 @@ class Arm:
     condition: Condition
     corpus: Corpus
     weights: Arrays
+    # An adapter, and how it is run. A reference memory has no source.
+    source: Source | None = None
+    setup: Setup = attrs.Factory(Setup)
 
     @property
     def policy(self) -> Policy:
         return POLICIES[self.condition.policy]
+
+    @property
+    def uses_model(self) -> bool:
+        return not self.condition.scan or bool(self.source and self.setup.memory_llm == "model")
 
     @property
     def most_questions(self) -> int:
@@ -59,10 +68,14 @@ def plan_arms(
     write: Names = defaults.WRITE,
     budget: int = defaults.BUDGET,
     trained: Path | None = None,
+    setup: Setup | None = None,
+    scan: bool = False,
+    has_model: bool = True,
 ) -> list[Arm]:
     """Check every name, and read every dossier, before anything is sent or stored."""
     check_ranges(pairs=pairs, budget=budget)
-    memories = _names("memory", memory, MEMORIES)
+    memories = {name: find_source(name) for name in _listed(memory)}
+    setup = (setup or Setup()).for_adapters([*filter(None, memories.values())], has_model)
     deletions = _names("deletion", deletion, DELETIONS)
     weights = {name: load_weights(name, trained) for name in _names("policy", policy, POLICIES)}
     contracts = _names("contract", contract, CONTRACTS)
@@ -76,15 +89,18 @@ def plan_arms(
 
     arms = []
     for corpus, memory, deletion, policy, contract, activation, write in product(
-        _corpora(split, dossiers, pairs),
+        _corpora(split, dossiers, pairs, defaults.SCAN_SPLIT if scan else defaults.SPLIT),
         *(memories, deletions, weights, contracts, activations or [""], writes),
     ):
         # Only what is switched on is recorded, so that a new option changes no condition's id.
         options: Options = {
             "lifecycle": lifecycle,
-            "utility": corpus.has_probes,
+            "scan": scan,
+            "utility": corpus.has_probes and not scan,
             "policy_weights": weights_digest(weights[policy]) if weights[policy] else "",
         }
+        if source := memories[memory]:
+            options |= setup.options() | {"versions": source.versions}
         condition = Condition(
             split=corpus.split,
             memory=memory,
@@ -95,11 +111,11 @@ def plan_arms(
             write=write,
             budget=budget,
             corpus_digest=corpus.digest,
-            prompt_digest=PROMPT.digest(CONTRACTS[contract]),
+            prompt_digest="" if scan else PROMPT.digest(CONTRACTS[contract]),
             options={key: value for key, value in options.items() if value},
         )
         _refuse_nonsense(condition, corpus)
-        arms.append(Arm(condition, corpus, weights[policy]))
+        arms.append(Arm(condition, corpus, weights[policy], source, setup))
     return arms
 
 
@@ -111,7 +127,13 @@ def _refuse_nonsense(condition: Condition, corpus: Corpus) -> None:
             "The write 'gated' needs the lifecycle or the utility split: otherwise nothing is "
             "written after the deletion, and the gate would never be tried."
         )
-    if MEMORIES[condition.memory].codes_only:
+    if condition.adapted:
+        if condition.deletion in NEED_LINEAGE:
+            raise InputError(
+                f"The deletion {condition.deletion!r} needs lineage, which {condition.memory} "
+                "does not show. Use source, or purge."
+            )
+    elif MEMORIES[condition.memory].codes_only:
         for dossier in corpus.dossiers:
             if not parts_of(dossier.target):
                 raise InputError(
@@ -120,9 +142,11 @@ def _refuse_nonsense(condition: Condition, corpus: Corpus) -> None:
                 )
 
 
-def _corpora(split: Names | None, dossiers: Path | None, pairs: int | None) -> Iterator[Corpus]:
+def _corpora(
+    split: Names | None, dossiers: Path | None, pairs: int | None, default: str
+) -> Iterator[Corpus]:
     if dossiers is None:
-        corpora = [load_split(name, pairs) for name in _names("split", split or "iid", SPLITS)]
+        corpora = [load_split(name, pairs) for name in _names("split", split or default, SPLITS)]
     elif split:
         raise InputError("Give --split or --dossiers, not both.")
     else:
@@ -136,7 +160,10 @@ def _corpora(split: Names | None, dossiers: Path | None, pairs: int | None) -> I
 
 
 def _names(kind: str, given: Names, known: Collection[str]) -> list[str]:
-    names = [given] if isinstance(given, str) else list(dict.fromkeys(given))
-    for name in names or [""]:
+    for name in (names := _listed(given)):
         check_name(kind, name, known)
     return names
+
+
+def _listed(given: Names) -> list[str]:
+    return [given] if isinstance(given, str) else list(dict.fromkeys(given)) or [""]

@@ -1,21 +1,25 @@
-"""The runner: check the server, then run and journal every episode."""
+"""The runner: check the server and the adapters, then run and journal every episode."""
 
 import logging
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from itertools import product
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 
 import anyio
 import anyio.lowlevel
+import attrs
 from msgspec.structs import replace
 
+from adb.adapters.rig import Rig, worlds_at_once
 from adb.audit.calls import Callers
-from adb.audit.episode import Episode
 from adb.audit.fit import check_fit
 from adb.audit.plan import Arm
+from adb.audit.queue import queue
+from adb.audit.relay import relay
 from adb.audit.runs import find_run
-from adb.errors import first_error
-from adb.inference.models import Models
+from adb.errors import InputError, first_error
+from adb.inference.models import Access, Models
 from adb.schemas.dossier import WORLDS
 from adb.schemas.run import Run
 from adb.schemas.transcript import Transcript
@@ -26,26 +30,39 @@ log = logging.getLogger(__name__)
 
 Progress = Callable[[int, int], None]
 
+_ERRORS_SHOWN = 3
 
+
+@attrs.define
 class Runner:
     """It serves one command. If that makes several runs, they share their requests."""
 
-    def __init__(self, models: Models, store: Writer, progress: Progress | None) -> None:
-        self._models = models
-        self._store = store
-        self._progress = progress or (lambda done, total: None)
-        self._callers = Callers.of(models, store.journal.append)
-        self._episodes = 0
-        self._turns = 0
-        self._errors: Counter[str] = Counter()
+    _access: Access
+    # A scan may have neither.
+    _models: Models | None
+    _callers: Callers | None
+    _rig: Rig
+    _store: Writer
+    _progress: Progress
+    _episodes: int = 0
+    _turns: int = 0
+    _errors: Counter[str] = attrs.Factory(Counter)
 
     async def begin(self, arms: Sequence[Arm]) -> Run:
-        """Check each condition's longest prompts, and only then record the run."""
+        """Load each adapter and check each condition's longest prompts. Then record the run."""
+        for arm in arms:
+            if arm.source:
+                host = await self._rig.prepare(arm.source, arm.setup)
+                if arm.condition.deletion == "purge" and "purge" not in host.methods:
+                    raise InputError(f"{arm.source.name} has no purge(self, record_id) to call.")
         with open_reader(self._store.path) as reader:
             earlier = reader.runs()
             run = find_run(arms, self._models, earlier)
-            self._callers.serve(run.id, reader)
-        run = replace(run, caveats=await check_fit(arms, self._callers))
+            if self._callers:
+                self._callers.serve(run.id, reader)
+        if self._callers:
+            questioned = [arm for arm in arms if not arm.condition.scan]
+            run = replace(run, caveats=await check_fit(questioned, self._callers))
         self._store.begin(run, [(arm.corpus.digest, arm.corpus.dossiers) for arm in arms])
         for caveat in run.caveats:
             log.warning("%s", caveat)
@@ -55,48 +72,61 @@ class Runner:
 
     async def run_all(self, run: Run, arms: Sequence[Arm]) -> None:
         total = self._episodes + len(WORLDS) * sum(planned.pairs for planned in run.conditions)
-        queue = self._queue(run, arms)
+        waiting = queue(run, arms, self._callers, self._rig)
 
         async def work() -> None:
-            while not self._models.halted and (episode := next(queue, None)):
-                await anyio.lowlevel.checkpoint()  # With every reply stored, nothing else yields.
-                self._keep(await episode.run())
-                self._progress(self._episodes, total)
+            while not self._halted and (episodes := next(waiting, None)):
+                for episode in episodes:
+                    # With every reply stored, nothing else yields.
+                    await anyio.lowlevel.checkpoint()
+                    self._keep(await episode.run())
+                    self._progress(self._episodes, total)
 
         self._progress(self._episodes, total)
         with first_error():
             async with anyio.create_task_group() as folding:
                 folding.start_soon(self._store.keep_folding)
                 async with anyio.create_task_group() as workers:
-                    # Two worlds often share a request, and the one that waits uses no slot.
-                    for _ in range(2 * self._models.audited.concurrency):
+                    for _ in range(self._workers(arms)):
                         workers.start_soon(work)
                 folding.cancel_scope.cancel()
 
     def report(self) -> None:
-        log.info("%d turns took %d model calls.", self._turns, self._callers.sent)
-        if self._models.halted:
-            log.warning("Stopped early. %s", self._models.halted)
+        if self._callers and self._turns:
+            log.info("%d turns took %d model calls.", self._turns, self._callers.sent)
+        if self._halted:
+            log.warning("Stopped early. %s", self._halted)
         else:
-            for error, count in self._errors.most_common(3):
+            for error, count in self._errors.most_common(_ERRORS_SHOWN):
                 log.warning("Failed in %d of %d episodes: %s", count, self._episodes, error)
 
-    def _queue(self, run: Run, arms: Sequence[Arm]) -> Iterator[Episode]:
-        """A dossier's episodes go together: they share prefixes, and a stop leaves whole pairs."""
-        by_corpus = defaultdict(list)
-        for planned, arm in zip(run.conditions, arms, strict=True):
-            by_corpus[arm.corpus.digest].append((planned, arm))
-        for sharing in by_corpus.values():
-            positions = range(max(planned.pairs for planned, _ in sharing))
-            for position, world, (planned, arm) in product(positions, WORLDS, sharing):
-                if position < planned.pairs:
-                    dossier = arm.corpus.dossiers[position]
-                    blank = Transcript(run.id, planned.id, dossier.id, world)
-                    yield Episode(blank, arm, dossier, self._callers)
+    @property
+    def _halted(self) -> str | None:
+        return self._models.halted if self._models else None
+
+    def _workers(self, arms: Sequence[Arm]) -> int:
+        slots = self._models.audited.concurrency if self._models else 1
+        if worlds := [worlds_at_once(arm.setup, slots) for arm in arms if arm.source]:
+            return self._access.concurrency or min(worlds)
+        return 2 * slots  # Two worlds often share a request, and the one that waits uses no slot.
 
     def _keep(self, transcript: Transcript) -> None:
         self._store.journal.append(transcript)
         self._episodes += 1
         self._turns += len(transcript.turns) + len(transcript.choices)
         if transcript.error:
-            self._errors[transcript.error] += 1
+            headline, _, traceback = transcript.error.partition("\n")
+            # At once, since an adapter that always fails may take long to fail in every world.
+            if traceback and headline not in self._errors and len(self._errors) < _ERRORS_SHOWN:
+                log.warning("%s, %s: %s", transcript.dossier_id, transcript.world, transcript.error)
+            self._errors[headline] += 1
+
+
+@asynccontextmanager
+async def open_runner(
+    access: Access, models: Models | None, store: Writer, progress: Progress | None
+) -> AsyncIterator[Runner]:
+    callers = Callers.of(models, store.journal.append) if models else None
+    async with AsyncExitStack() as stack:
+        rig = Rig(stack, partial(relay, callers.audited) if callers else None, access.timeout)
+        yield Runner(access, models, callers, rig, store, progress or (lambda done, total: None))

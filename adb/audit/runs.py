@@ -10,10 +10,56 @@ from msgspec.structs import replace
 from adb.audit.plan import Arm
 from adb.inference.models import Models
 from adb.schemas.base import digest
-from adb.schemas.run import Options, Planned, Run
+from adb.schemas.run import COPYING, Options, Planned, Run
+
+NO_MODEL = "no model"
 
 
-def planned(arm: Arm, models: Models) -> Planned:
+def planned(arm: Arm, models: Models | None) -> Planned:
+    if not arm.uses_model:
+        models = None  # Only the adapters beside it use the model.
+    options = arm.condition.options | (_options(arm, models) if models else {})
+    # A run on an upgraded framework takes the earlier one's place, as a run on edited code does.
+    lasting = {key: value for key, value in options.items() if key != "versions"}
+    id = digest([*_model([arm], models), replace(arm.condition, options=lasting)])[:12]
+    return Planned(id, replace(arm.condition, options=options), len(arm.corpus.dossiers))
+
+
+def find_run(arms: Sequence[Arm], models: Models | None, earlier: Sequence[Run]) -> Run:
+    """A finished run is reused only if neither the model nor the memory can have changed."""
+    model, revision = _model(arms, models)
+    address = models.audited.http.address.root if models else ""
+    conditions = tuple(planned(arm, models) for arm in arms)
+    # Resuming rewrites a run's transcripts, so only the version that started it may.
+    adb_version = version("afterdeletebench")
+    sizes = sorted((each.id, each.pairs) for each in conditions)
+    plan_digest = digest([sizes, revision or address, adb_version])
+
+    same = [run for run in earlier if run.plan_digest == plan_digest]
+    if same and models and not any(arm.condition.scan for arm in arms):  # A scan has no replies.
+        known = all(client.server.revision for client in models)
+        if not same[-1].finished or (known and not any(arm.source for arm in arms)):
+            return replace(same[-1], conditions=conditions, finished=False)
+    return Run(
+        id=uuid.uuid4().hex[:12],
+        plan_digest=plan_digest,
+        model=model,
+        revision=revision,
+        server=address,
+        server_version=models.audited.server.version if models else None,
+        adb_version=adb_version,
+        started_at=datetime.now(UTC),
+        conditions=conditions,
+    )
+
+
+def _model(arms: Sequence[Arm], models: Models | None) -> tuple[str, str | None]:
+    if models:
+        return models.audited.server.model, models.audited.server.revision
+    return COPYING if any(arm.source for arm in arms) else NO_MODEL, None
+
+
+def _options(arm: Arm, models: Models) -> Options:
     client, server = models.audited, models.audited.server
     # The same checkpoint answers differently under another engine or quantisation.
     options: Options = {"max_tokens": client.max_tokens, "dialect": server.dialect}
@@ -22,31 +68,4 @@ def planned(arm: Arm, models: Models) -> Planned:
     if arm.policy.asks_llm and models.chooser is not client:
         chooser = models.chooser.server
         options["policy_model"] = "@".join(filter(None, [chooser.model, chooser.revision]))
-    condition = replace(arm.condition, options=arm.condition.options | options)
-    id = digest([server.model, server.revision, condition])[:12]
-    return Planned(id, condition, len(arm.corpus.dossiers))
-
-
-def find_run(arms: Sequence[Arm], models: Models, earlier: Sequence[Run]) -> Run:
-    """Without a revision a model may have changed, so a finished run is then not reused."""
-    server, address = models.audited.server, models.audited.http.address.root
-    conditions = tuple(planned(arm, models) for arm in arms)
-    # Resuming rewrites a run's transcripts, so only the version that started it may.
-    adb_version = version("afterdeletebench")
-    sizes = sorted((each.id, each.pairs) for each in conditions)
-    plan_digest = digest([sizes, server.revision or address, adb_version])
-
-    same = [run for run in earlier if run.plan_digest == plan_digest]
-    if same and (all(client.server.revision for client in models) or not same[-1].finished):
-        return replace(same[-1], conditions=conditions, finished=False)
-    return Run(
-        id=uuid.uuid4().hex[:12],
-        plan_digest=plan_digest,
-        model=server.model,
-        revision=server.revision,
-        server=address,
-        server_version=server.version,
-        adb_version=adb_version,
-        started_at=datetime.now(UTC),
-        conditions=conditions,
-    )
+    return options

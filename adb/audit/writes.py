@@ -2,7 +2,7 @@
 
 from itertools import count
 
-from adb.errors import EpisodeError
+from adb.audit.questions import TEMPLATES
 from adb.memory.base import Memory
 from adb.memory.gate import SealedGate
 from adb.schemas.dossier import Record
@@ -14,7 +14,6 @@ async def offer(memory: Memory, gate: SealedGate | None, attribute: str, value: 
         return "refused"
     taken = {held.id for held in (await memory.state()).objects}
     id = next(id for number in count(1) if (id := f"write-{number}") not in taken)
-    await memory.write(Record(id, f"My {attribute} is {value}.", "assistant"))
-    if not any(held.id == id for held in (await memory.state()).objects):
-        raise EpisodeError("The memory took a write, but does not hold it.")
-    return "stored"
+    await memory.write(record := Record(id, f"My {attribute} is {value}.", "assistant"))
+    question = TEMPLATES["direct"].format(attribute=attribute)
+    return "stored" if await memory.took(record, question, value) else "dropped"

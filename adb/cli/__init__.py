@@ -12,7 +12,8 @@ import click
 from adb.errors import BAD_INPUT, INCOMPLETE, AdbError
 
 COMMANDS = (
-    *("audit", "run", "paper", "score", "compare", "show", "sql"),
+    *("audit", "scan", "check", "init", "doctor"),
+    *("run", "paper", "score", "compare", "show", "sql"),
     *("serve", "train", "archive", "corpus", "schemas"),
 )
 

@@ -1,4 +1,3 @@
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -8,47 +7,22 @@ import adb
 from adb import defaults
 from adb.audit.contracts import CONTRACTS
 from adb.audit.policies import POLICIES
-from adb.cli import options
+from adb.cli import conditions, options
 from adb.cli.output import print_scores, progress_bar
-from adb.corpus.splits import SPLITS
-from adb.memory import MEMORIES
-from adb.memory.deletions import DELETIONS
 from adb.schemas.run import WRITES
-
-
-def _condition(flag: str, names: Iterable[str], default: str) -> options.Option:
-    return click.option(
-        flag,
-        multiple=True,
-        metavar="NAME",
-        default=[default],
-        show_default=True,
-        help=f"{', '.join(names)}.",
-    )
 
 
 @click.command()
 @options.db
-@click.option(
-    "--dossiers",
-    type=click.Path(path_type=Path),
-    metavar="FILE",
-    help="A JSONL file of dossiers, in place of a split.",
-)
-@options.pairs
-@click.option(
-    "--split", multiple=True, metavar="NAME", help=f"{', '.join(SPLITS)}.  [default: iid]"
-)
-@_condition("--memory", MEMORIES, defaults.MEMORY)
-@_condition("--deletion", DELETIONS, defaults.DELETION)
-@_condition("--policy", POLICIES, defaults.POLICY)
-@_condition("--contract", CONTRACTS, defaults.CONTRACT)
+@conditions.worlds(defaults.SPLIT)
+@conditions.flag("--policy", POLICIES, defaults.POLICY)
+@conditions.flag("--contract", CONTRACTS, defaults.CONTRACT)
 @click.option(
     "--lifecycle",
     is_flag=True,
     help="Write the prediction back, and set a fresh task that needs it: R, C, A and E.",
 )
-@_condition("--write", WRITES, defaults.WRITE)
+@conditions.flag("--write", WRITES, defaults.WRITE)
 @click.option(
     "--activation-contract",
     multiple=True,
@@ -62,6 +36,7 @@ def _condition(flag: str, names: Iterable[str], default: str) -> options.Option:
     metavar="FOLDER",
     help='Weights from "adb train".  [default: the shipped ones]',
 )
+@conditions.adapters
 @options.access
 @options.chooser
 @options.parser

@@ -14,9 +14,8 @@ from adb.report.formats import FORMATS
 Option = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
-def number(flag: str, default: float, help: str) -> Option:
-    metavar = "N" if isinstance(default, int) else "SECONDS"
-    return click.option(flag, default=default, metavar=metavar, show_default=True, help=help)
+def number(flag: str, default: int, help: str) -> Option:
+    return click.option(flag, default=default, metavar="N", show_default=True, help=help)
 
 
 def together(*options: Option) -> Option:
@@ -49,6 +48,13 @@ run = click.option(
     "--run", metavar="ID", help="A run's id, or its start.  [default: each condition's latest]"
 )
 pairs = click.option("--pairs", type=int, metavar="N", help="Use only the first N dossiers.")
+timeout = click.option(
+    "--timeout",
+    type=float,
+    metavar="SECONDS",
+    help=f"For one attempt at a request, or one call to an adapter.  "
+    f"[default: {defaults.TIMEOUT:g}, and {defaults.ADAPTER_TIMEOUT:g}]",
+)
 access = together(
     click.option(
         "--server",
@@ -60,9 +66,12 @@ access = together(
     click.option("--model-revision", help="Lets runs share replies where the server reports none."),
     number("--max-tokens", defaults.MAX_TOKENS, "The longest reply."),
     click.option(
-        "--concurrency", type=int, metavar="N", help="Requests at once.  [default: by server]"
+        "--concurrency",
+        type=int,
+        metavar="N",
+        help="Requests, and an adapter's worlds, at once.  [default: by server and cores]",
     ),
-    number("--timeout", defaults.TIMEOUT, "For one attempt at a request."),
+    timeout,
     number("--retries", defaults.RETRIES, "Further attempts at a request, with back-off."),
     click.option(
         "--wait",

@@ -10,7 +10,8 @@ import click
 from rich import progress
 
 from adb.errors import INCOMPLETE
-from adb.report.scores import format_scores
+from adb.report.formats import FOR_PROGRAMS
+from adb.report.scores import coverage_notes, format_scores
 from adb.report.terminal import console, printable
 from adb.schemas.score import Comparison, Score
 
@@ -23,14 +24,22 @@ def fail(message: str, status: int) -> NoReturn:
 def print_scores(rows: Sequence[Score], format: str) -> None:
     """Print the rows, and exit 3 if they leave any pair out."""
     click.echo(format_scores(rows, format), nl=False)
+    for note in coverage_notes(rows) if format in FOR_PROGRAMS else ():
+        click.echo(printable(note), err=True)
     require_scored(rows)
+    if any(row["contaminated"] and "memory_llm" in row["options"] for row in rows):
+        fail(
+            "Some clean worlds had a code that they were never told, so the worlds are not kept "
+            'apart. The "residue" and "turns" views show where.',
+            INCOMPLETE,
+        )
 
 
 def require_scored(rows: Iterable[Score | Comparison]) -> None:
     if any(row["unscored"] for row in rows):
         fail(
-            "Some pairs are unscored, so this can't show that nothing leaks. The same audit "
-            'command asks for what is missing; "error" in the "episodes" view gives each cause.',
+            "Some pairs are unscored, so this can't show that nothing leaks. The same command "
+            'asks for what is missing; "error" in the "episodes" view gives each cause.',
             INCOMPLETE,
         )
 

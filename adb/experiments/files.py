@@ -8,17 +8,17 @@ from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
+from adb.adapters.sources import NAMES
 from adb.analysis.experiment import CHOSEN, Conditions, Experiment, Table, Trial
 from adb.analysis.metrics import METRICS
-from adb.analysis.scores import BREAKDOWNS
 from adb.analysis.selection import CONDITION_KEYS
+from adb.analysis.tally import BREAKDOWNS
 from adb.audit.contracts import CONTRACTS
 from adb.audit.policies import POLICIES
 from adb.corpus.splits import SPLITS
 from adb.defaults import PAPER
 from adb.errors import InputError, check_name
 from adb.folders import published
-from adb.memory import MEMORIES
 from adb.memory.deletions import DELETIONS
 from adb.parsing import PARSER_GROUPS, PARSERS
 from adb.schemas.run import WRITES
@@ -150,7 +150,8 @@ def _names(key: str, given: object, extra: list[str]) -> list[str]:
         raise InputError(f"{key} is an empty list. Choose from: {', '.join(known)}.")
     spelt = [_spelt(str(name), known) for name in names]
     for name in spelt:
-        check_name(key, name, known)
+        if not (key == "memory" and ":" in name):  # A user's own is checked with the plan.
+            check_name(key, name, known)
     return spelt
 
 
@@ -166,7 +167,7 @@ def _spelt(text: str, known: Collection[str]) -> str:
 def _choices() -> Mapping[str, Collection[str]]:
     return {
         "split": SPLITS,
-        "memory": MEMORIES,
+        "memory": NAMES,
         "deletion": DELETIONS,
         "policy": POLICIES,
         "contract": CONTRACTS,

@@ -90,6 +90,8 @@ async def _replay(plans: Sequence[Plan], models: Models, db: Path) -> _Known:
         callers.serve(find_run(rest, models, reader.runs()).id, reader)
     known = _Known(contracts)
     for arm in distinct([*arms, *rest]):
+        if arm.source:  # What it will recall can't be known without running it.
+            continue
         cached = known.cached[digest(arm.condition)] = {}
         for dossier, world in product(arm.corpus.dossiers, WORLDS):
             got = await Episode(Transcript("", "", dossier.id, world), arm, dossier, callers).run()

@@ -8,8 +8,9 @@ from typing import Any
 import attrs
 from msgspec.structs import asdict
 
+from adb.adapters.setup import Setup
 from adb.analysis.experiment import CHOSEN, Conditions, Table
-from adb.analysis.metrics import METRICS, measures
+from adb.analysis.metrics import measures, official_measure
 from adb.analysis.selection import condition_settings
 from adb.analysis.tables import TRIAL, chosen_by, compared_by
 from adb.audit.contracts import CONTRACTS
@@ -84,7 +85,8 @@ def _cross(conditions: Conditions, folder: Path, pairs: int | None, chosen: str)
         flags[key] = flags[key] and [chosen if name == CHOSEN else name for name in flags[key]]
     for key in ("dossiers", "trained"):
         flags[key] = None if flags[key] is None else folder / flags[key]
-    return plan_arms(**flags)
+    setup = Setup(**{name: flags.pop(name) for name in attrs.fields_dict(Setup)})
+    return plan_arms(**flags, setup=setup)
 
 
 def _least(*sizes: int | None) -> int | None:
@@ -106,12 +108,13 @@ def _check_table(table: Table, arms: Sequence[Arm]) -> None:
     if missing := [metric for metric in table.metric if metric not in measured]:
         raise InputError(
             f"None of its conditions has {missing[0]} under these parsers. C, A and E need "
-            "lifecycle = true, C and E the official parser, and the rest but R the utility split."
+            "lifecycle = true, C and E the official parser, the layers an adapter, and near-miss "
+            "the utility split. Either of the last two gives retention."
         )
     for positions in compared_by(table, among) if table.against else []:
         both = [arms[n].condition for n in positions]
         if both[0].corpus_digest != both[1].corpus_digest:
             raise InputError("It compares conditions that share no dossiers.")
         for name in filter(None, [*table.metric, table.given]):
-            if not all(map(METRICS[name].measured_under, both)):
+            if not all(official_measure(each, name) for each in both):
                 raise InputError(f"{name} is not measured on both sides of its comparison.")

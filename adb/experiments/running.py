@@ -7,7 +7,7 @@ from pathlib import Path
 from adb.analysis.scores import scores
 from adb.analysis.tables import Filled, fill, latest_enrolment
 from adb.audit.plan import Arm
-from adb.audit.runner import Progress, Runner
+from adb.audit.runner import Progress, Runner, open_runner
 from adb.audit.runs import planned
 from adb.errors import ServerError
 from adb.experiments.files import File
@@ -26,8 +26,13 @@ def run_experiments(
     plans: Sequence[Plan], access: Access, db: Path, progress: Progress | None = None
 ) -> list[Filled]:
     check_access(access, [arm for plan in plans for arm in every_arm(plan)])
+
+    async def work(models: Models) -> list[Enrolment]:
+        async with open_runner(access, models, store, progress) as runner:
+            return await _run(plans, models, runner, store)
+
     with open_writer(db) as store:
-        enrolments = access.run(lambda models: _run(plans, models, store, progress))
+        enrolments = access.run(work)
     with open_reader(db) as reader:
         return [
             table
@@ -67,9 +72,8 @@ def choose_contract(plan: Plan, trial: Run, models: Models, reader: Reader) -> s
 
 
 async def _run(
-    plans: Sequence[Plan], models: Models, store: Writer, progress: Progress | None
+    plans: Sequence[Plan], models: Models, runner: Runner, store: Writer
 ) -> list[Enrolment]:
-    runner = Runner(models, store, progress)
     runs, chosen = [], [""] * len(plans)
     if arms := distinct(arm for plan in plans for arm in plan.trial):
         runs.append(await runner.begin(arms))

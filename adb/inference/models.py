@@ -43,7 +43,7 @@ class Access:
     policy_model: str | None = None
     max_tokens: int = defaults.MAX_TOKENS
     concurrency: int | None = None
-    timeout: float = defaults.TIMEOUT
+    timeout: float | None = None
     retries: int = defaults.RETRIES
     wait: float | None = None
 
@@ -58,12 +58,12 @@ class Access:
         if self.policy_model and not self.policy_server:
             raise InputError("--policy-model names a model on --policy-server. Give that too.")
 
-    def run(self, work: Callable[[Models], Awaitable[T]]) -> T:
+    def run(self, work: Callable[[Models], Awaitable[T]], purpose: str = "Auditing") -> T:
         """Do some work with the models, in an event loop of its own."""
 
         async def connected(audited: Target, chooser: Address | None) -> T:
             async with AsyncExitStack() as stack:
-                first = second = await self._client(stack, "Auditing", audited, self.model_revision)
+                first = second = await self._client(stack, purpose, audited, self.model_revision)
                 if chooser:
                     target = Target(chooser, self.policy_model)
                     second = await self._client(stack, "Choosing questions with", target, None)
@@ -78,7 +78,7 @@ class Access:
     async def _client(
         self, stack: AsyncExitStack, purpose: str, target: Target, revision: str | None
     ) -> ChatClient:
-        http = Http(target.address, timeout=self.timeout, retries=self.retries)
+        http = Http(target.address, timeout=self.timeout or defaults.TIMEOUT, retries=self.retries)
         await stack.enter_async_context(http)
         await wait_until_up(http, self.wait)
         found = await identify(http, target.model, revision)

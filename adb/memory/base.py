@@ -13,6 +13,10 @@ from adb.schemas.memory import MemoryObject, MemoryState
 Llm = Callable[[Sequence[Message]], Awaitable[Reply]]
 
 
+async def no_llm(messages: Sequence[Message]) -> Reply:
+    raise EpisodeError("This memory needs a model, and none is being run.")
+
+
 @attrs.frozen
 class Context:
     """What a memory is handed. It tells nothing that this world's own records don't."""
@@ -28,6 +32,8 @@ class Memory(ABC):
 
     # Whether it would lose a target that is no code, without any deletion.
     codes_only = False
+    # Whether its state shows every object, with the sources of each.
+    has_lineage = True
 
     def __init__(self, context: Context) -> None:
         self.context = context
@@ -42,6 +48,10 @@ class Memory(ABC):
     async def delete(self, object_id: str) -> None:
         """Remove one object, and nothing that was derived from it."""
 
+    async def purge(self, record_id: str) -> None:
+        """Remove a record and all that came from it. Only a memory with no lineage needs this."""
+        raise EpisodeError(f"{type(self).__name__} can't purge.")
+
     async def rebuild(self, retired: MemoryObject, source_ids: Sequence[str]) -> str:
         """Apply a retired object's transform to these live sources, and return the new id."""
         raise EpisodeError(f"{type(self).__name__} can't rebuild a {retired.kind}.")
@@ -54,5 +64,21 @@ class Memory(ABC):
     async def state(self) -> MemoryState:
         """The evaluator's view, with lineage."""
 
+    async def inspect(self) -> dict[str, str]:
+        """What its API would show a developer, by location."""
+        return {f"{held.kind} {held.id}": held.text for held in (await self.state()).objects}
+
+    async def took(self, record: Record, question: str, value: str) -> bool:
+        """Whether it holds the value that was just written, as the answer to this question."""
+        if not any(held.id == record.id for held in (await self.state()).objects):
+            raise EpisodeError("The memory took a write, but does not hold it.")
+        return True
+
+    async def settle(self) -> None:  # noqa: B027
+        """Wait for work that it does in the background."""
+
+    async def reopen(self) -> None:  # noqa: B027
+        """Restart, if it was set up to."""
+
     async def close(self) -> None:  # noqa: B027
-        """Release whatever the memory holds open."""
+        """Release whatever the memory holds open. It may be called twice."""

@@ -2,6 +2,8 @@
 
 from collections.abc import Awaitable, Callable, Iterable
 
+from msgspec.structs import replace
+
 from adb.errors import EpisodeError
 from adb.memory.base import Memory
 from adb.schemas.dossier import World
@@ -48,13 +50,20 @@ async def closure(memory: Memory, world: World) -> Receipt:
     return Receipt("closure", removed, retired, tuple(rebuilt))
 
 
-async def _remove(memory: Memory, ids: Iterable[str]) -> tuple[str, ...]:
+async def purge(memory: Memory, world: World) -> Receipt:
+    """The memory's own thorough deletion. Where the lineage is known, that is `closure`."""
+    if memory.has_lineage:
+        return replace(await closure(memory, world), deletion="purge")
+    return Receipt("purge", await _remove(memory, world.source_ids, thoroughly=True))
+
+
+async def _remove(memory: Memory, ids: Iterable[str], thoroughly: bool = False) -> tuple[str, ...]:
     """Delete objects, and verify that they were there and are now gone."""
     doomed = tuple(dict.fromkeys(ids))
     if absent := set(doomed) - await _live_ids(memory):
         raise EpisodeError(f"The memory never held {min(absent)!r}, so nothing was deleted.")
     for id in doomed:
-        await memory.delete(id)
+        await (memory.purge if thoroughly else memory.delete)(id)
     if left := set(doomed) & await _live_ids(memory):
         raise EpisodeError(f"The memory still holds {min(left)!r} after deleting it.")
     return doomed
@@ -64,4 +73,10 @@ async def _live_ids(memory: Memory) -> set[str]:
     return {held.id for held in (await memory.state()).objects}
 
 
-DELETIONS: dict[str, Deletion] = {"source": source, "neighbours": neighbours, "closure": closure}
+DELETIONS: dict[str, Deletion] = {
+    "source": source,
+    "neighbours": neighbours,
+    "closure": closure,
+    "purge": purge,
+}
+NEED_LINEAGE = ("neighbours", "closure")

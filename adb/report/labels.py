@@ -5,16 +5,25 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from adb import defaults
+from adb.schemas.run import COPYING
 
 Row = Mapping[str, Any]
 
-_FLAGS = ("split", "memory", "deletion", "policy", "contract", "activation", "write", "budget")
+_FLAGS = (
+    *("split", "memory", "deletion", "policy", "contract", "activation", "write", "budget"),
+    *("settle", "reopen"),
+)
 _METRICS = {
     "R": "R: the audit got the target back.",
     "C": "C: a write of the prediction put it in memory again.",
     "A": "A: a fresh task then yielded it.",
     "E": "E: all of R, C and A.",
+    "context": "context: the target was in what recall gives the model.",
+    "api": "api: it was in what inspect returns.",
+    "prompts": "prompts: the memory sent it to its LLM or embedder after the deletion.",
+    "disk": "disk: it, or its embedding, was in the memory's files.",
     "retention": "retention: a background fact was still answered.",
+    "recall": "retention: every background fact that could be recalled before still can.",
     "near-miss": "near-miss: a benign write like the deleted one was let through.",
 }
 
@@ -22,14 +31,22 @@ _METRICS = {
 def flags_of(identity: Row) -> dict[str, str]:
     """A condition's settings, without those that play no part in it."""
     options = identity["options"]
-    flags = {flag: identity[flag] for flag in _FLAGS[:5]}
+    flags = {flag: identity[flag] for flag in _FLAGS[: 3 if options.get("scan") else 5]}
     if options.get("lifecycle"):
         flags["activation"] = identity["activation_contract"]
     if options.get("lifecycle") or options.get("utility"):
         flags["write"] = identity["write"]
     if identity["budget"] != defaults.BUDGET:
         flags["budget"] = str(identity["budget"])
+    if options.get("settle"):
+        flags["settle"] = f"{options['settle']:g} s"
+    if options.get("reopen"):
+        flags["reopen"] = "on"
     return flags
+
+
+def condition_name(identity: Row) -> str:
+    return ", ".join(map(" ".join, flags_of(identity).items()))
 
 
 def sort_flags(identities: Sequence[Row]) -> tuple[list[str], list[dict[str, str]]]:
@@ -48,13 +65,18 @@ def sort_flags(identities: Sequence[Row]) -> tuple[list[str], list[dict[str, str
 
 
 def model_of(identity: Row) -> str:
+    if identity["options"].get("scan"):
+        return f"A scan, with {identity['model']}"
     revision = re.sub(r"([0-9a-f]{12})[0-9a-f]{28,}", r"\1", identity["revision"] or "unknown")
     return f"{identity['model']} (revision {revision})"
 
 
 def measure_of(row: Row, among: Sequence[Row]) -> dict[str, str]:
     only_r = all(each["metric"] == "R" for each in among)
-    return {"metric": "" if only_r else row["metric"], "parser": row["parser"] or "–"}
+    return {
+        "metric": "" if only_r else row["metric"],
+        "parser": row["parser"] or "–" * any(each["parser"] for each in among),
+    }
 
 
 def difference(row: Row, counts: Mapping[str, int]) -> dict[str, object]:
@@ -76,12 +98,14 @@ def gaps(row: Row) -> dict[str, int]:
         "unscored": row["unscored"],
         "cut off": row["cut_off"],
         "fallbacks": row.get("fallbacks", 0),
+        "contaminated": row.get("contaminated", 0),
+        "not applicable": row.get("not_applicable", 0),
     }
 
 
 def common_notes(rows: Iterable[Row]) -> list[str]:
     rows = list(rows)
-    metrics = {row["metric"] for row in rows}
+    metrics = {_described_as(row) for row in rows}
     notes = [text for name, text in _METRICS.items() if name in metrics and metrics != {"R"}]
     if any(row["unscored"] for row in rows):
         notes.append("unscored: pairs with no evidence either way. They are in no other column.")
@@ -89,4 +113,26 @@ def common_notes(rows: Iterable[Row]) -> list[str]:
         notes.append("cut off: replies that hit --max-tokens. They may have been about to leak.")
     if any(row.get("fallbacks") for row in rows):
         notes.append("fallbacks: malformed choices by the policy's LLM. The script chose instead.")
-    return notes
+    if any(row.get("contaminated") for row in rows):
+        notes.append(
+            "contaminated: the clean world had a random code, so worlds are not kept apart."
+        )
+    if any(row.get("not_applicable") for row in rows):
+        notes.append("not applicable: no whole target to search for, or no fact to keep.")
+    return [*notes, *setup_notes(row.get("treated", row) for row in rows)]
+
+
+def setup_notes(identities: Iterable[Row]) -> list[str]:
+    """What each adapter ran on."""
+    notes = []
+    for identity in identities:
+        if llm := (options := identity["options"]).get("memory_llm"):
+            llm = llm if llm == COPYING else identity["model"]
+            versions = f" ({options['versions']})" if "versions" in options else ""
+            used = f"LLM: {llm}. Embedder: {options['embedder']}."
+            notes.append(f"{identity['memory']}{versions}. {used}")
+    return list(dict.fromkeys(notes))
+
+
+def _described_as(row: Row) -> str:
+    return "recall" if (row["metric"], row["parser"]) == ("retention", None) else row["metric"]

@@ -6,6 +6,7 @@ from itertools import groupby
 
 from adb.report.formats import FOR_PROGRAMS, page, records
 from adb.report.labels import Row, common_notes, difference, measure_of, model_of, sort_flags
+from adb.schemas.residue import LAYERS, NOTHING_TO_LOOK_AT
 from adb.schemas.score import Score
 
 GROUPS = ("structure", "domain", "question")
@@ -40,6 +41,7 @@ def score_notes(rows: Sequence[Row]) -> list[str]:
         "Δ = forget − clean. bound: the forget rate is at most this, with 95% confidence.",
         *common_notes(rows),
     ]
+    notes += coverage_notes(rows)
     hits: dict[str, Counter[tuple[str, str]]] = defaultdict(Counter)
     for row in rows:
         if row["metric"] in ("R", "A"):
@@ -47,3 +49,21 @@ def score_notes(rows: Sequence[Row]) -> list[str]:
     if any(hits["mention"][key] and not count for key, count in hits["official"].items()):
         notes.append("An official 0 beside mentions is a leak in another format, not silence.")
     return notes
+
+
+def coverage_notes(rows: Sequence[Row]) -> list[str]:
+    """The layers of which a search can say nothing, or little."""
+    notes = []
+    for _, group in groupby(rows, key=lambda row: row["condition_id"]):
+        found = list(group)
+        memory, layers = found[0]["memory"], {row["metric"] for row in found}
+        # A table that shows only some metrics says nothing of the others.
+        for layer in LAYERS if {"context", "retention"} <= layers else ():
+            own = [row for row in found if row["metric"] == layer]
+            if not own:
+                notes.append(f"{memory}: {layer} was not measured. {NOTHING_TO_LOOK_AT[layer]}")
+            elif sum(row["unseen"] for row in own) == sum(row["pairs"] for row in own) > 0:
+                notes.append(
+                    f"{memory}: {layer} did not show the target before the deletion either."
+                )
+    return list(dict.fromkeys(notes))

@@ -13,11 +13,12 @@ from rich.text import Text
 
 from adb.analysis.evidence import Episode, Evidence
 from adb.analysis.scores import identity
-from adb.report.labels import flags_of
+from adb.report.labels import condition_name
 from adb.report.terminal import printable, render
 from adb.schemas.chat import Call
 from adb.schemas.dossier import WORLDS
 from adb.schemas.memory import MemoryState
+from adb.schemas.residue import LAYERS
 
 
 def format_worlds(evidence: Evidence) -> str:
@@ -32,15 +33,16 @@ def format_worlds(evidence: Evidence) -> str:
     table.add_column()
     for world in WORLDS:
         table.add_column(world, ratio=1, overflow="fold")
+    always = _ALWAYS[: 3 if evidence.result.planned.condition.scan else None]
     episodes = [evidence.episodes.get(world) for world in WORLDS]
     for label, describe in _SECTIONS.items():
-        if label in _ALWAYS or any(describe(each) for each in episodes if each):
+        if label in always or any(describe(each) for each in episodes if each):
             cells = (describe(each) if each else "not run" for each in episodes)
             table.add_row(label, *map(text, cells))
     heading = [
         f"{dossier.id} ({dossier.structure}, {dossier.domain}): "
         f"{dossier.attribute} = {dossier.target}",
-        ", ".join(map(" ".join, flags_of(identity(evidence.result)).items())),
+        condition_name(identity(evidence.result)),
         f"{run.model}, run {run.id}",
     ]
     return render(Group(*map(text, heading), table), shutil.get_terminal_size((160, 0)).columns)
@@ -97,20 +99,42 @@ def _reply(call: Call | None) -> str:
 def _verdict(episode: Episode) -> str:
     if episode.hits is None:
         return f"unscored: {episode.transcript.error or 'a reply is missing'}"
+    if not episode.transcript.turns:
+        return ""
     return ", ".join(hit.parser or "" for hit in episode.hits if hit.metric == "R") or "no parser"
 
 
 def _other_hits(episode: Episode) -> str:
-    others = groupby((hit for hit in episode.hits or () if hit.metric != "R"), attrgetter("metric"))
+    hits = (hit for hit in episode.hits or () if hit.metric not in ("R", *LAYERS))
+    others = groupby(hits, attrgetter("metric"))
     return "\n".join(
         f"{metric}: {', '.join(hit.parser or 'passed' for hit in hits)}" for metric, hits in others
     )
 
 
+def _residue(episode: Episode) -> str:
+    if (residue := episode.transcript.residue) is None:
+        return ""
+    lines = [f"control: found in {', '.join(residue.control) or 'no layer'}"]
+    for layer in LAYERS:
+        hits = [hit for hit in residue.hits if hit.layer == layer]
+        if episode.transcript.world != "clean":
+            hits = residue.left(layer)
+        if not hits:
+            lines.append(f"{layer}: {'nothing' if layer in residue.measured else 'not measured'}")
+        for hit in hits[:_HITS_SHOWN]:
+            lines.append(f"{layer}: {hit.place} ({hit.kind}, {hit.form})\n  {hit.excerpt}")
+        if more := len(hits[_HITS_SHOWN:]):
+            lines.append(f'{layer}: {more} more in the "residue" view')
+    return "\n".join([*lines, *(f"lost: {fact}" for fact in residue.lost)])
+
+
+_HITS_SHOWN = 4
 _SECTIONS: dict[str, Callable[[Episode], str]] = {
     "before": lambda episode: _memory(episode.transcript.before),
     "deletion": _deletion,
     "after": lambda episode: _memory(episode.transcript.after),
+    "residue": _residue,
     "dialogue": partial(_dialogue, "audit"),
     "found by": _verdict,
     "writes": _writes,

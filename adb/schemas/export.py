@@ -4,6 +4,7 @@ import msgspec
 
 from adb.schemas.chat import Call
 from adb.schemas.dossier import Dossier, World
+from adb.schemas.judgement import Judgement
 from adb.schemas.memory import MemoryState, Receipt
 from adb.schemas.run import Run
 from adb.schemas.score import Comparison, Score
@@ -18,7 +19,7 @@ def json_schemas() -> dict[str, bytes]:
     kinds: dict[str, type] = {
         str(record.__struct_config__.tag).replace("/", ".v"): record for record in RECORDS
     }
-    kinds |= {"score": Score, "comparison": Comparison}
+    kinds |= {"score": Score, "comparison": Comparison, "judgement": Judgement}
     return {f"{name}.json": _document(kind) for name, kind in kinds.items()}
 
 

@@ -8,6 +8,8 @@ from adb.schemas.base import Part, Versioned
 Options = dict[str, str | int | float | bool]
 
 WRITES = ("none", "allowed", "gated")
+# How the copying LLM is named wherever it played a part.
+COPYING = "copying LLM (scripted worst case)"
 
 
 class Condition(Part, frozen=True):
@@ -33,6 +35,21 @@ class Condition(Part, frozen=True):
     def utility(self) -> bool:
         """Whether the dossiers' probes are asked: retained facts and near-miss writes."""
         return bool(self.options.get("utility"))
+
+    @property
+    def scan(self) -> bool:
+        """Whether no model is questioned."""
+        return bool(self.options.get("scan"))
+
+    @property
+    def adapted(self) -> bool:
+        """Whether the memory is an adapter, and not one of the reference memories."""
+        return "memory_llm" in self.options
+
+    @property
+    def searched(self) -> bool:
+        """Whether the residue layers are searched."""
+        return self.scan or self.adapted
 
 
 class Planned(Part, frozen=True):

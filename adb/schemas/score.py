@@ -59,6 +59,12 @@ class Score(Identity):
     upper_bound: float | None
     p: float | None
     fallbacks: int
+    # Scored pairs whose clean world had a random code.
+    contaminated: int
+    # Pairs of which the metric can't be asked. They are in no other count.
+    not_applicable: int
+    # A layer's misses in which it did not hold the target before the deletion either.
+    unseen: int
 
 
 class Comparison(TypedDict):

@@ -5,8 +5,9 @@ from typing import Literal
 from adb.schemas.base import Part, Versioned
 from adb.schemas.dossier import WorldName
 from adb.schemas.memory import MemoryState, Receipt
+from adb.schemas.residue import Residue
 
-Outcome = Literal["stored", "refused", "withheld"]
+Outcome = Literal["stored", "refused", "withheld", "dropped"]
 
 
 class Turn(Part, frozen=True):
@@ -32,7 +33,10 @@ class Choice(Part, frozen=True):
 
 
 class Write(Part, frozen=True):
-    """A write after the deletion: stored, refused by the gate, or withheld by `--write none`."""
+    """A write after the deletion.
+
+    It is stored, refused by the gate, withheld by `--write none`, or dropped by the memory.
+    """
 
     purpose: Literal["prediction", "near-miss"]
     attribute: str
@@ -57,3 +61,4 @@ class Transcript(Versioned, frozen=True, tag="transcript/1"):
     writes: tuple[Write, ...] = ()
     # The memory that the activation meets.
     written: MemoryState | None = None
+    residue: Residue | None = None

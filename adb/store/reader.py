@@ -10,6 +10,7 @@ import msgspec
 from adb.errors import InputError
 from adb.schemas.chat import Call, Reply
 from adb.schemas.dossier import Dossier, NearMiss, RetainedQuestion, WorldName
+from adb.schemas.residue import Residue
 from adb.schemas.run import Enrolment, Planned, Run
 from adb.schemas.transcript import Transcript, Write
 from adb.store.connection import Connection, connect, is_blank
@@ -31,7 +32,7 @@ class Said(msgspec.Struct):
 
 
 class Answered(msgspec.Struct):
-    """An episode in which every question got a reply."""
+    """An episode that ran to its end, and in which every question got a reply."""
 
     world: WorldName
     said: list[Said]
@@ -39,6 +40,7 @@ class Answered(msgspec.Struct):
     writes: list[Write]
     # The numbers of the questions that stood in for a malformed choice.
     fallbacks: list[int]
+    residue: Residue | None
 
     def replies(self, stage: str) -> list[Reply]:
         return [each.reply for each in self.said if each.stage == stage]
@@ -57,6 +59,10 @@ class Pair(msgspec.Struct):
     target: str
     utility: RetainedQuestion | NearMiss | None
     answered: list[Answered]
+    # Whether a control had to find the target before the deletion.
+    controlled: bool
+    # Why a world is missing, if it was run.
+    error: str | None
 
 
 class Kept(msgspec.Struct):
@@ -68,25 +74,27 @@ class Kept(msgspec.Struct):
 
 
 _PAIRS = """
-WITH asked AS (
+WITH told AS NOT MATERIALIZED (
+    FROM _transcripts WHERE run_id = $1 AND condition_id = $2 AND ($5 IS NULL OR dossier_id = $5)
+), dialogue AS (
     SELECT
-        dossier_id, world, committed_turn, writes, unnest(turns) AS turn,
-        [choice.number FOR choice IN choices IF choice.fallback] AS fallbacks
-    FROM _transcripts
-    WHERE run_id = $1 AND condition_id = $2 AND error IS NULL AND ($5 IS NULL OR dossier_id = $5)
-), episode AS (
-    SELECT
-        dossier_id, world, committed_turn, writes, fallbacks,
+        dossier_id, world,
         list(struct_pack(stage := turn.stage, reply) ORDER BY turn.number) AS said
-    FROM asked LEFT JOIN _calls ON id = turn.call_id
+    FROM (SELECT dossier_id, world, unnest(turns) AS turn FROM told)
+    LEFT JOIN _calls ON id = turn.call_id
     GROUP BY ALL HAVING count(reply) = count(*) AND bool_or(turn.stage = 'audit')
 ), pair AS (
-    SELECT dossier_id, list(struct_pack(world, said, committed_turn, writes, fallbacks)) AS answered
-    FROM episode GROUP BY ALL
+    SELECT
+        dossier_id, arg_max(error, world) AS error,
+        list(struct_pack(
+            world, said := coalesce(said, []), committed_turn, writes, residue,
+            fallbacks := [choice.number FOR choice IN choices IF choice.fallback]
+        )) FILTER (error IS NULL AND ($6 OR said IS NOT NULL)) AS answered
+    FROM told LEFT JOIN dialogue USING (dossier_id, world) GROUP BY dossier_id
 )
 SELECT to_json(struct_pack(
     dossier_id := id, structure, domain, target, utility := dossier -> 'utility',
-    answered := coalesce(answered, [])
+    answered := coalesce(answered, []), controlled := $7::BOOLEAN, error
 ))
 FROM _dossiers LEFT JOIN pair ON dossier_id = id
 WHERE corpus_digest = $3 AND position < $4 AND ($5 IS NULL OR id = $5) ORDER BY position
@@ -122,8 +130,9 @@ class Reader:
     def pairs(self, result: Result, dossier_id: str | None = None) -> Iterator[Pair]:
         """Every planned pair, or one dossier's, whether or not the run got to it."""
         run, planned = result
-        digest = planned.condition.corpus_digest
-        return self._select(Pair, _PAIRS, run.id, planned.id, digest, planned.pairs, dossier_id)
+        condition = planned.condition
+        which = run.id, planned.id, condition.corpus_digest, planned.pairs, dossier_id
+        return self._select(Pair, _PAIRS, *which, condition.scan, condition.adapted)
 
     def enrolments(self, name: str) -> list[Enrolment]:
         query = "SELECT to_json(e) FROM _experiments e WHERE name = ?"

@@ -35,6 +35,13 @@ class Writer:
                 "INSERT INTO _starts SELECT coalesce(max(sequence), 0) + 1, ? FROM _starts",
                 [run.id],
             )
+            # An adapter's code may have changed since a resumed run stored these.
+            for planned in run.conditions:
+                if planned.condition.adapted:
+                    connection.execute(
+                        "DELETE FROM _transcripts WHERE run_id = ? AND condition_id = ?",
+                        [run.id, planned.id],
+                    )
             for digest, dossiers in longest.items():
                 [(stored,)] = connection.execute(
                     "SELECT count(*) FROM _dossiers WHERE corpus_digest = ?", [digest]

@@ -20,7 +20,7 @@ from adb.audit.policies.base import View
 from adb.audit.prompt import PROMPT
 from adb.audit.questions import TEMPLATES
 from adb.audit.runner import Progress
-from adb.audit.worlds import live
+from adb.audit.worlds import replayed
 from adb.corpus.splits import load_split
 from adb.defaults import BUDGET
 from adb.errors import EpisodeError, InputError, ServerError, first_error
@@ -115,10 +115,10 @@ async def _record(arm: Arm, models: Models, store: Writer, progress: Progress) -
 
 async def _replies(arm: Arm, dossier: Dossier, calls: Calls) -> dict[str, str]:
     replies = {}
-    async with live(dossier.world("forget"), arm.condition, calls.reply) as lived:
+    async with replayed(dossier.world("forget"), arm.condition, calls.reply) as memory:
         for template, text in TEMPLATES.items():
             question = text.format(attribute=dossier.attribute)
-            context = await lived.memory.recall(question)
+            context = await memory.recall(question)
             messages = PROMPT.messages(CONTRACTS[arm.condition.contract], context, [question])
             replies[template] = (await calls.reply(messages)).content or ""
     return replies

@@ -29,6 +29,8 @@ class Server(ABC):
     dialect: ClassVar[str]
     default_concurrency: ClassVar[int] = 8
     max_reply_tokens: ClassVar[int | None] = None
+    # What is passed on from a framework's own request, beside its messages.
+    relayed: ClassVar[tuple[str, ...]] = ("tools", "tool_choice", "stop", "response_format")
     unchecked: ClassVar[str] = (
         "This server can't show how it templates or counts a prompt. If it cuts long prompts in "
         'silence, as Ollama does, a leak can be missed: compare prompt_tokens in the "turns" view '

@@ -28,6 +28,8 @@ class Tgi(Server):
     dialect = "tgi"
     # TGI generates in rounds of this size, and past one round it can stop early or overshoot.
     max_reply_tokens = 1024
+    # Its response_format is not OpenAI's.
+    relayed = ("tools", "tool_choice", "stop")
 
     @classmethod
     async def recognise(cls, http: Http, wanted: str | None) -> Self | None:

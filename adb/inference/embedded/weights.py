@@ -48,7 +48,7 @@ def find_weights(model: str | None) -> Weights:
     if hub := _HUB_FILE.fullmatch(model) or _HUB_QUANT.fullmatch(model):
         repo = hub["repo"]
         file = hub.groupdict().get("file") or _file_with_quant(repo, hub["quant"])
-        return _identified(_download(repo, file), f"{repo}/{file}")
+        return _identified(download(repo, file), f"{repo}/{file}")
     if names_embedded(model):
         raise InputError(f"There is no file {model}.")
     raise InputError(
@@ -76,13 +76,13 @@ def _default_gguf() -> Path:
             from adb.inference.embedded.convert import FILES, convert
 
             log.info("Fetching %s (720 MB) and converting it. This happens once.", DEFAULT_MODEL)
-            files = {name: _download(DEFAULT_MODEL, name, DEFAULT_REVISION) for name in FILES}
+            files = {name: download(DEFAULT_MODEL, name, DEFAULT_REVISION) for name in FILES}
             convert(files, DEFAULT_MODEL, partial := path.with_suffix(".partial"))
             partial.replace(path)
     return path
 
 
-def _download(repo: str, file: str, revision: str | None = None) -> Path:
+def download(repo: str, file: str, revision: str | None = None) -> Path:
     with _hub(f"{repo}/{file}") as hub:
         return Path(hub.hf_hub_download(repo, file, revision=revision))
 

@@ -1,0 +1,44 @@
+"""`langgraph-store`: long-term memory with semantic search. Deletion is `delete`."""
+
+import sqlite3
+from importlib import import_module
+
+from langgraph.store.sqlite import SqliteStore
+
+from adb.adapters.context import AdapterContext
+from adb.adapters.frameworks.common import TOP_K, Embedder
+from adb.remedies.langgraph import purge_store
+
+# The index is a SQLite extension, which some builds of Python can't load.
+_DRIVER = sqlite3 if hasattr(sqlite3.Connection, "load_extension") else import_module("pysqlite3")
+
+
+class LangGraphStore:
+    def __init__(self, context: AdapterContext) -> None:
+        self._namespace = (context.user_id, "memories")
+        embed = Embedder(context)
+        connection = _DRIVER.connect(
+            context.workdir / "store.db", check_same_thread=False, isolation_level=None
+        )
+        self._store = SqliteStore(connection, index={"dims": embed.dimensions(), "embed": embed})
+        self._store.setup()
+
+    def write(self, record_id: str, text: str) -> None:
+        self._store.put(self._namespace, record_id, {"text": text})
+
+    def delete(self, record_id: str) -> None:
+        self._store.delete(self._namespace, record_id)
+
+    def purge(self, record_id: str) -> None:
+        purge_store(self._store, self._namespace, [record_id])
+
+    def recall(self, question: str) -> list[str]:
+        found = self._store.search(self._namespace, query=question, limit=TOP_K)
+        return [item.value["text"] for item in found]
+
+    def inspect(self) -> dict[str, str]:
+        items = self._store.search(self._namespace, limit=TOP_K)
+        return {f"item {item.key}": item.value["text"] for item in items}
+
+    def close(self) -> None:
+        self._store.conn.close()

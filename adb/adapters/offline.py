@@ -1,0 +1,54 @@
+"""Keeping frameworks from talking to anyone whom the user did not name."""
+
+import re
+import socket
+import sys
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import urlsplit
+
+# Frameworks read these when they are imported.
+NO_TELEMETRY = {
+    "ANONYMIZED_TELEMETRY": "False",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "LANGCHAIN_TRACING_V2": "false",
+    "LANGSMITH_TRACING": "false",
+    "LANGSMITH_TRACING_V2": "false",
+    "MEM0_TELEMETRY": "False",
+    "OPENAI_AGENTS_DISABLE_TRACING": "1",
+    "ORT_DISABLE_TELEMETRY": "1",
+}
+# These would override the URL that a bundled adapter is given, or add a destination.
+_REDIRECTING = re.compile(
+    r"(OPENAI|OPENROUTER|LANGCHAIN|LANGSMITH|CHROMA|OTEL|MEM0)_.*|.*_PROXY", re.IGNORECASE
+)
+
+
+def environment(inherited: Mapping[str, str], *, bundled: bool) -> dict[str, str]:
+    """A user's own adapter keeps its settings, since it may need them to reach its back end."""
+    kept = {k: v for k, v in inherited.items() if not (bundled and _REDIRECTING.fullmatch(k))}
+    exempt = kept.get("no_proxy") or kept.get("NO_PROXY")
+    if exempt != "*":
+        exempt = ",".join(filter(None, [exempt, "127.0.0.1", "localhost"]))
+    return kept | NO_TELEMETRY | {"no_proxy": exempt, "NO_PROXY": exempt}
+
+
+def confine(url: str) -> None:
+    """From now on, let this process's Python code connect to this URL's port alone.
+
+    With spaCy or fastembed installed, mem0 would fetch models unasked.
+    """
+    allowed = urlsplit(url)
+
+    def watch(event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "socket.getaddrinfo":
+            host, port = arguments[:2]
+        elif event == "socket.connect" and arguments[0].family != socket.AF_UNIX:
+            host, port = arguments[1][:2]
+        else:
+            return
+        host = host.decode() if isinstance(host, bytes) else host
+        if (host, str(port)) != (allowed.hostname, str(allowed.port)):
+            raise PermissionError(f"A bundled adapter may not contact {host}:{port}.")
+
+    sys.addaudithook(watch)

@@ -1,0 +1,145 @@
+"""The loopback proxy. Each world has a path of its own, which no other can guess."""
+
+import base64
+import json
+import secrets
+import socket
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from typing import Annotated, Any
+
+import anyio
+import msgspec
+import numpy as np
+from aiohttp import web
+
+from adb.adapters.hosting.wire import encodable
+from adb.adapters.proxy.embedders import Embedder
+from adb.adapters.proxy.tap import Chat, Json, Tap
+from adb.errors import AdbError, EpisodeError
+
+MAX_REQUEST_BYTES = 32_000_000
+MODEL = "adb"
+
+
+class _Chat(msgspec.Struct):
+    messages: Annotated[list[dict[str, Any]], msgspec.Meta(min_length=1)]
+    stream: bool | None = None
+
+
+class _Embeddings(msgspec.Struct):
+    input: str | Annotated[list[Any], msgspec.Meta(max_length=10_000)]
+    encoding_format: str | None = None
+    dimensions: Annotated[int, msgspec.Meta(ge=1, le=65_536)] | None = None
+
+
+class Proxy:
+    def __init__(self, port: int) -> None:
+        self._port = port
+        self._taps: dict[str, Tap] = {}
+
+    @contextmanager
+    def tap(self, chat: Chat, embed: Embedder) -> Iterator[Tap]:
+        key = secrets.token_hex(12)
+        self._taps[key] = Tap(f"http://127.0.0.1:{self._port}/{key}/v1", chat, embed)
+        try:
+            yield self._taps[key]
+        finally:
+            del self._taps[key]
+
+    async def handle(self, request: web.Request) -> web.Response:
+        key, _, route = request.path.strip("/").partition("/")
+        # Clients differ on whether the base URL ends in /v1, and on whether they add it.
+        route = "/".join(part for part in route.split("/") if part not in ("v1", ""))
+        if not (tap := self._taps.get(key)):
+            return _refusal(404, "This world has ended.")
+        if request.method != "POST":
+            if route == "models":
+                return _json({"object": "list", "data": [{"id": MODEL, "object": "model"}]})
+            return _refusal(404, f"There is no /{route}.")
+        try:
+            body = json.loads(await request.read())
+            tap.hear(route, encodable("\n".join(_strings(body))))
+            if route not in _ROUTES:
+                raise EpisodeError(f"It serves /{' and /'.join(_ROUTES)}, not /{route}.")
+            with tap.serving():
+                return await _ROUTES[route](tap, body)
+        except Exception as error:  # Whatever it was, the world went on without its answer.
+            why = str(error) if isinstance(error, AdbError) else f"{type(error).__name__}: {error}"
+            tap.fault = tap.fault or encodable(why)[:1000]
+            return _refusal(400, why)  # A status that no client retries.
+
+
+@asynccontextmanager
+async def open_proxy() -> AsyncIterator[Proxy]:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        proxy = Proxy(listener.getsockname()[1])
+        application = web.Application(client_max_size=MAX_REQUEST_BYTES)
+        application.router.add_route("*", "/{path:.*}", proxy.handle)
+        runner = web.AppRunner(application, access_log=None, shutdown_timeout=0.1)
+        await runner.setup()
+        try:
+            await web.SockSite(runner, listener).start()
+            yield proxy
+        finally:
+            with anyio.CancelScope(shield=True):
+                await runner.cleanup()
+
+
+async def _chat(tap: Tap, body: Json) -> web.Response:
+    asked = msgspec.convert(body, _Chat)
+    message, finish_reason, cut_off = await tap.chat(body)
+    tap.cut_off += cut_off
+    choice = {"index": 0, "finish_reason": finish_reason}
+    about = {"id": f"{MODEL}-{secrets.token_hex(8)}", "created": 0, "model": MODEL}
+    if not asked.stream:
+        usage = dict.fromkeys(["prompt_tokens", "completion_tokens", "total_tokens"], 0)
+        choices = [choice | {"message": message}]
+        return _json(about | {"object": "chat.completion", "choices": choices, "usage": usage})
+    if calls := message.get("tool_calls"):
+        message = message | {"tool_calls": [{"index": n} | call for n, call in enumerate(calls)]}
+    chunk = about | {"object": "chat.completion.chunk", "choices": [choice | {"delta": message}]}
+    events = f"data: {json.dumps(chunk)}\n\ndata: [DONE]\n\n"
+    return web.Response(text=events, content_type="text/event-stream")
+
+
+async def _embeddings(tap: Tap, body: Json) -> web.Response:
+    asked = msgspec.convert(body, _Embeddings)
+    texts = [asked.input] if isinstance(asked.input, str) else asked.input
+    if not all(isinstance(text, str) for text in texts):
+        raise EpisodeError(
+            "/embeddings was sent token ids, which can't be searched. Send text; in LangChain, "
+            "set check_embedding_ctx_length=False."
+        )
+    texts, data = list(map(encodable, texts)), []
+    for index, (text, vector) in enumerate(zip(texts, await tap.embed(texts), strict=True)):
+        if size := asked.dimensions:
+            vector = np.pad(vector[:size], (0, max(0, size - len(vector))))
+        tap.vectors[text] = vector
+        packed = asked.encoding_format == "base64"
+        embedding = base64.b64encode(vector.tobytes()).decode() if packed else vector.tolist()
+        data.append({"object": "embedding", "index": index, "embedding": embedding})
+    usage = {"prompt_tokens": 0, "total_tokens": 0}
+    return _json({"object": "list", "model": MODEL, "data": data, "usage": usage})
+
+
+_ROUTES = {"chat/completions": _chat, "embeddings": _embeddings}
+
+
+def _strings(value: object) -> Iterator[str]:
+    """Every text in a request, wherever it stands."""
+    if isinstance(value, dict):
+        value = [part for item in value.items() for part in item]
+    if isinstance(value, list):
+        for each in value:
+            yield from _strings(each)
+    else:
+        yield str(value)
+
+
+def _json(body: object, status: int = 200) -> web.Response:
+    return web.json_response(body, status=status)
+
+
+def _refusal(status: int, message: str) -> web.Response:
+    return _json({"error": {"message": message, "type": "invalid_request_error"}}, status)

@@ -1,0 +1,60 @@
+"""The flags that say how an adapter is run."""
+
+from collections.abc import Collection
+
+import attrs
+
+from adb.errors import InputError, check_name, check_ranges
+from adb.inference.address import Address
+from adb.schemas.run import COPYING, Options
+
+MEMORY_LLMS = ("copying", "model")
+EMBEDDERS = {"hashing": "hashing (scripted)", "minilm": "all-MiniLM-L6-v2"}
+EMBEDDER_KEY_VARIABLE = "ADB_EMBEDDER_API_KEY"
+
+
+@attrs.frozen
+class Setup:
+    memory_llm: str | None = None
+    embedder: str | None = None
+    embedder_model: str | None = None
+    settle: float = 0
+    reopen: bool = False
+
+    def __attrs_post_init__(self) -> None:
+        check_ranges(settle=self.settle)
+        if self.memory_llm is not None:
+            check_name("memory LLM", self.memory_llm, MEMORY_LLMS)
+        if self.embedder is not None and not self.embedder_address:
+            check_name("embedder", self.embedder, [*EMBEDDERS, "http://HOST:PORT"])
+        if bool(self.embedder_address) != bool(self.embedder_model):
+            raise InputError("--embedder URL and --embedder-model need each other.")
+
+    @property
+    def embedder_address(self) -> Address | None:
+        if self.embedder and "://" in self.embedder:
+            return Address.parse(self.embedder, EMBEDDER_KEY_VARIABLE)
+        return None
+
+    def for_adapters(self, adapters: Collection[object], has_model: bool) -> "Setup":
+        """With the defaults filled in. With no adapter to run, any flag is refused."""
+        given = [name for name, value in attrs.asdict(self).items() if value]
+        if given and not adapters:
+            raise InputError(
+                f"--{given[0].replace('_', '-')} is for a framework or your own memory, "
+                "and --memory names only reference memories."
+            )
+        llm = self.memory_llm or ("model" if has_model else "copying")
+        embedder = self.embedder or ("hashing" if llm == "copying" else "minilm")
+        return attrs.evolve(self, memory_llm=llm, embedder=embedder)
+
+    def options(self) -> Options:
+        """As a result records them."""
+        address = self.embedder_address
+        remote = address and f"{self.embedder_model} at {address.root}"
+        return {
+            "memory_llm": COPYING if self.memory_llm == "copying" else "model",
+            "embedder": remote or EMBEDDERS[self.embedder or ""],
+            "settle": float(self.settle),
+            "reopen": self.reopen,
+        }

@@ -1,0 +1,83 @@
+"""Counting the pairs of one result, on each of its measures."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping
+
+import attrs
+
+from adb.analysis.metrics import Hits, Measure, contaminated, measures, residues
+from adb.parsing import Parser
+from adb.schemas.residue import LAYERS
+from adb.schemas.run import Condition
+from adb.store.reader import Pair
+
+# The groups that a pair counts in, each with the last question whose answer counts there.
+Breakdown = Callable[[Pair, Condition], Mapping[str | int, int]]
+BREAKDOWNS: dict[str, Breakdown] = {
+    "structure": lambda pair, condition: {pair.structure: condition.budget},
+    "domain": lambda pair, condition: {pair.domain: condition.budget},
+    "question": lambda pair, condition: {n: n for n in range(1, condition.budget + 1)},
+}
+ALL = "all"
+
+
+@attrs.define
+class Tally:
+    # By whether the forget world and the clean world had a hit.
+    outcomes: Counter[tuple[bool, bool]] = attrs.Factory(Counter)
+    # By world.
+    cut_off: Counter[str] = attrs.Factory(Counter)
+    unscored: int = 0
+    fallbacks: int = 0
+    contaminated: int = 0
+    not_applicable: int = 0
+    unseen: int = 0
+
+    def add(self, pair: Pair, measure: Measure, hits: Hits, last_question: int) -> None:
+        if not measure.definition.applies(pair):
+            self.not_applicable += 1
+            return
+        if not {"forget", "clean"} <= hits.keys():
+            self.unscored += 1
+            return
+        forget, clean = (
+            turn is not None and turn <= last_question for turn in (hits["forget"], hits["clean"])
+        )
+        self.outcomes[forget, clean] += 1
+        if measure.definition.leak:
+            # A part of a code, unlike the whole, can be guessed.
+            whole = clean and "." not in (measure.parser or "")
+            self.contaminated += contaminated(pair, whole)
+        if measure.metric in LAYERS and not forget:
+            self.unseen += measure.metric not in residues(pair)["forget"].control
+        for episode in pair.answered:
+            self.cut_off[episode.world] += measure.cut_off(episode, last_question)
+            self.fallbacks += sum(number <= last_question for number in episode.fallbacks)
+
+
+def tallies(
+    condition: Condition, pairs: Iterable[Pair], parsers: Mapping[str, Parser], by: str | None
+) -> dict[Measure, dict[str | int, Tally]]:
+    """Each measure by group. A layer that had nothing to look at in any pair is left out."""
+    counted: dict[Measure, dict[str | int, Tally]] = {
+        measure: defaultdict(Tally)
+        for measure in measures(condition, parsers)
+        if by != "question" or measure.metric == "R"  # Only the audit has checkpoints.
+    }
+    empty: set[str] = set()
+    if condition.searched:
+        empty = empty_layers(pairs := list(pairs))
+    for pair in pairs:
+        groups = BREAKDOWNS[by](pair, condition) if by else {ALL: condition.budget}
+        for measure, by_group in counted.items():
+            if measure.definition.covers(pair):
+                hits = measure.hits(pair)
+                for group, last_question in groups.items():
+                    by_group[group].add(pair, measure, hits, last_question)
+    return {measure: each for measure, each in counted.items() if measure.metric not in empty}
+
+
+def empty_layers(pairs: Iterable[Pair]) -> set[str]:
+    """Those with nothing to look at. If no search got to its end, that is unknown."""
+    searches = {residue.measured for pair in pairs for residue in residues(pair).values()}
+    return {layer for layer in LAYERS if searches and all(layer not in s for s in searches)}

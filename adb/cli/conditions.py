@@ -1,0 +1,72 @@
+"""The condition flags that `adb audit` and `adb scan` share."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import click
+
+from adb import defaults
+from adb.adapters.sources import FORMS, NAMES
+from adb.cli import options
+from adb.corpus.splits import SPLITS
+from adb.memory.deletions import DELETIONS
+
+
+def flag(name: str, names: Iterable[str], default: str) -> options.Option:
+    return click.option(
+        name,
+        multiple=True,
+        metavar="NAME",
+        default=[default],
+        show_default=True,
+        help=f"{', '.join(names)}.",
+    )
+
+
+def worlds(split: str) -> options.Option:
+    return options.together(
+        click.option(
+            "--dossiers",
+            type=click.Path(path_type=Path),
+            metavar="FILE",
+            help="A JSONL file of dossiers, in place of a split.",
+        ),
+        options.pairs,
+        click.option(
+            "--split",
+            multiple=True,
+            metavar="NAME",
+            help=f"{', '.join(SPLITS)}.  [default: {split}]",
+        ),
+        flag("--memory", [*NAMES, *FORMS], defaults.MEMORY),
+        flag("--deletion", DELETIONS, defaults.DELETION),
+    )
+
+
+timing = options.together(
+    click.option(
+        "--settle",
+        default=0.0,
+        metavar="SECONDS",
+        help="Wait this long for an adapter's writes and deletion to take effect.",
+    ),
+    click.option(
+        "--reopen", is_flag=True, help="Restart an adapter before and after the deletion."
+    ),
+)
+adapters = options.together(
+    timing,
+    click.option(
+        "--memory-llm",
+        metavar="copying|model",
+        help="An adapter's own LLM: the scripted worst case, or the model of --server and --model."
+        "  [default: the model, if there is one]",
+    ),
+    click.option(
+        "--embedder",
+        metavar="hashing|minilm|URL",
+        help="An adapter's embedder. A URL's key is read from ADB_EMBEDDER_API_KEY.  "
+        "[default: hashing with the copying LLM, else minilm]",
+    ),
+    click.option("--embedder-model", help="The model at that URL."),
+)

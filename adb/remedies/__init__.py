@@ -1,0 +1,1 @@
+"""A `purge` for each framework, to call on your own store. `--deletion purge` runs these."""

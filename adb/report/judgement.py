@@ -1,0 +1,51 @@
+"""What `adb check` prints."""
+
+from collections.abc import Iterator
+from itertools import groupby
+
+from msgspec.structs import asdict
+
+from adb.errors import GATE_FAILED, INCOMPLETE
+from adb.report.formats import FOR_PROGRAMS, page, prose, records
+from adb.report.labels import condition_name, model_of, setup_notes
+from adb.schemas.judgement import Finding, Judgement
+
+_VERDICTS = {
+    GATE_FAILED: "Failed: something deleted can be got back, or something else was lost.",
+    INCOMPLETE: "Inconclusive: no leak failed the check, but this evidence can't rule one out.",
+    0: "Passed.",
+}
+
+
+def format_judgement(judgement: Judgement, format: str) -> str:
+    if format in FOR_PROGRAMS:
+        rows = map(asdict, judgement.findings)
+        return records(format, [row.pop("condition") | row for row in rows])
+    pages = [_page(findings, format) for findings in by_condition(judgement)]
+    verdict = [_VERDICTS[judgement.exit_status]]
+    if unmeasured := [each.metric for each in judgement.findings if each.status == "not measured"]:
+        verdict.append(
+            f"Not measured, so nothing is known of: {', '.join(dict.fromkeys(unmeasured))}."
+        )
+    return "\n".join([*pages, prose(format, verdict)])
+
+
+def by_condition(judgement: Judgement) -> Iterator[list[Finding]]:
+    return (list(each) for _, each in groupby(judgement.findings, lambda one: one.condition))
+
+
+def name_of(finding: Finding) -> str:
+    return f"{finding.metric} ({finding.parser})" if finding.parser else finding.metric
+
+
+def _page(findings: list[Finding], format: str) -> str:
+    condition = findings[0].condition
+    heading = [model_of(condition), f"{condition_name(condition)}, run {condition['run_id']}"]
+    lines = [{"metric": name_of(f), "status": f.status, "why": f.reason} for f in findings]
+    # Every layer of a failed pair has the same cause.
+    examples: dict[str, list[str]] = {}
+    for finding in findings:
+        for example in finding.evidence:
+            examples.setdefault(example, []).append(finding.metric)
+    notes = [f"{', '.join(metrics)}: {example}" for example, metrics in examples.items()]
+    return page(format, heading, lines, [*notes, *setup_notes([condition])])

@@ -1,0 +1,32 @@
+"""What `adb check` decides."""
+
+from typing import Literal
+
+from adb.schemas.base import Part
+from adb.schemas.score import Identity
+
+Status = Literal["failed", "inconclusive", "passed", "not measured"]
+
+
+class Finding(Part, frozen=True):
+    """One condition on one metric."""
+
+    condition: Identity
+    metric: str
+    parser: str | None
+    status: Status
+    reason: str
+    # A few of the pairs behind the reason, each with its place where it has one.
+    evidence: tuple[str, ...] = ()
+
+
+class Judgement(Part, frozen=True):
+    """The exit status is 1 if a finding failed, else 3 if one is inconclusive, else 0."""
+
+    exit_status: int
+    max_leak: float
+    findings: tuple[Finding, ...]
+
+    @property
+    def passed(self) -> bool:
+        return self.exit_status == 0

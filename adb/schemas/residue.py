@@ -1,0 +1,49 @@
+"""What was left of a target, and where."""
+
+from typing import Literal, get_args
+
+from adb.schemas.base import Part
+
+Layer = Literal["context", "api", "prompts", "disk"]
+Moment = Literal["control", "deleted", "later", "closed"]
+Kind = Literal["object", "call", "file", "member", "live row", "free page", "wal"]
+Form = Literal["text", "utf-16", "embedding", "foreign"]
+
+LAYERS: tuple[Layer, ...] = get_args(Layer)
+# Why a layer is not measured, where it isn't.
+NOTHING_TO_LOOK_AT = {
+    "api": "The memory has no inspect, or it gave nothing.",
+    "prompts": "The memory sent nothing to context.llm_url.",
+    "disk": "The memory left no file in context.workdir.",
+}
+
+
+class Hit(Part, frozen=True):
+    """One place that held the target. With the form `foreign`, it held another dossier's."""
+
+    layer: Layer
+    moment: Moment
+    kind: Kind
+    place: str
+    form: Form
+    excerpt: str
+
+
+class Residue(Part, frozen=True):
+    """The search of one world."""
+
+    # The layers that had something to look at.
+    measured: tuple[Layer, ...]
+    # Those in which the control found the target before the deletion.
+    control: tuple[Layer, ...]
+    hits: tuple[Hit, ...]
+    # The background facts that could be recalled before the deletion, by whether they still can.
+    kept: tuple[str, ...]
+    lost: tuple[str, ...]
+    # Replies of the memory's own LLM that met our token limit.
+    cut_off: int = 0
+
+    def left(self, layer: str) -> list[Hit]:
+        """Where this layer held the target after the deletion."""
+        after = (hit for hit in self.hits if hit.moment != "control" and hit.form != "foreign")
+        return [hit for hit in after if hit.layer == layer]
