@@ -1,13 +1,14 @@
 """What `--memory` can name beside the reference memories."""
 
 import re
-from importlib.metadata import PackageNotFoundError, version
+from importlib.metadata import version
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
 import msgspec
 
+from adb.adapters import drivers
 from adb.adapters.auth import HEADERS_VARIABLE, TOKEN_VARIABLE
 from adb.errors import InputError, check_name
 from adb.memory import MEMORIES
@@ -18,6 +19,7 @@ class Framework(NamedTuple):
     adapter: str
     # Its extra installs these, and each result records their versions.
     packages: tuple[str, ...]
+    sqlite: drivers.Driver | None = drivers.standard
 
 
 FRAMEWORKS = {
@@ -28,7 +30,10 @@ FRAMEWORKS = {
         ("langgraph", "langgraph-checkpoint-sqlite", "langchain", "langchain-openai"),
     ),
     "langgraph-store": Framework(
-        "langgraph_store", "LangGraphStore", ("langgraph", "langgraph-checkpoint-sqlite")
+        "langgraph_store",
+        "LangGraphStore",
+        ("langgraph", "langgraph-checkpoint-sqlite"),
+        drivers.with_extensions,
     ),
     "llamaindex": Framework(
         "llamaindex",
@@ -39,7 +44,7 @@ FRAMEWORKS = {
         ),
     ),
     "openai-agents": Framework("openai_agents", "OpenAiAgents", ("openai-agents",)),
-    "chroma": Framework("chroma", "Chroma", ("chromadb",)),
+    "chroma": Framework("chroma", "Chroma", ("chromadb",), sqlite=None),
 }
 NAMES = (*MEMORIES, *FRAMEWORKS)
 FORMS = ("FILE.py:Class", "package.module:Class", "http://HOST:PORT")
@@ -65,7 +70,7 @@ def find_source(name: str) -> Source | None:
     if name in MEMORIES:
         return None
     if name in FRAMEWORKS:
-        module, adapter, _ = FRAMEWORKS[name]
+        module, adapter, *_ = FRAMEWORKS[name]
         return Source(name, f"{__package__}.frameworks.{module}", adapter, versions=_versions(name))
     if "://" in name:
         return Source(name, f"{__package__}.service", "Service", url=_url(name))
@@ -92,9 +97,11 @@ def missing_extra(name: str, cause: str) -> InputError:
 
 
 def _versions(name: str) -> str:
+    *_, packages, sqlite = FRAMEWORKS[name]
     try:
-        return ", ".join(f"{package} {version(package)}" for package in FRAMEWORKS[name].packages)
-    except PackageNotFoundError as error:
+        found = [f"{package} {version(package)}" for package in packages]
+        return ", ".join(found + ([drivers.describe(sqlite)] if sqlite else []))
+    except ModuleNotFoundError as error:
         raise missing_extra(name, f"{error.name} is not installed") from None
 
 

@@ -1,16 +1,13 @@
 """`langgraph-store`: long-term memory with semantic search. Deletion is `delete`."""
 
-import sqlite3
-from importlib import import_module
-
 from langgraph.store.sqlite import SqliteStore
 
 from adb.adapters.context import AdapterContext
+from adb.adapters.drivers import with_extensions
 from adb.adapters.frameworks.common import TOP_K, Embedder
 from adb.remedies.langgraph import purge_store
 
-# The index is a SQLite extension, which some builds of Python can't load.
-_DRIVER = sqlite3 if hasattr(sqlite3.Connection, "load_extension") else import_module("pysqlite3")
+_DRIVER = with_extensions()  # The index is one.
 
 
 class LangGraphStore:
