@@ -34,3 +34,11 @@ def start():
 @pytest.fixture
 def tgi(start):
     return start("tgi")
+
+
+@pytest.fixture
+def shared(tmp_path, monkeypatch):
+    """The folder that the adapters of tests/memories.py share."""
+    (folder := tmp_path / "shared").mkdir()
+    monkeypatch.setenv("SHARED", str(folder))
+    return folder

@@ -1,6 +1,7 @@
 """Helpers for driving the command line."""
 
 import json
+import os
 import socket
 import sys
 import time
@@ -9,6 +10,8 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
+from adb import InputError
+from adb.adapters.sources import find_source
 from adb.cli import main
 
 ROOT = Path(__file__).parents[1]
@@ -80,3 +83,47 @@ def eventually(condition):
     while not condition():
         assert time.monotonic() < deadline, "the condition never held"
         time.sleep(0.02)
+
+
+def own(name):
+    """A class of tests/memories.py, as --memory names it."""
+    return f"{ROOT}/tests/memories.py:{name}"
+
+
+def scan(memory, *flags, pairs=2, status=0):
+    """Each metric's row."""
+    found = rows("scan", "--memory", memory, "--pairs", pairs, *flags, status=status)
+    return {row["metric"]: row for row in found}
+
+
+def leaks(found):
+    """Each metric's forget count, given that all pairs are scored and no clean world leaks."""
+    assert not any(row["unscored"] or row["contaminated"] for row in found.values())
+    assert not any(row["clean"] for metric, row in found.items() if metric != "retention")
+    return {metric: row["forget"] for metric, row in found.items()}
+
+
+def left(columns, where="true"):
+    """The residue of the latest runs, without the controls."""
+    query = f"SELECT DISTINCT {columns} FROM residue WHERE latest AND moment <> 'control'"
+    return sql(f"{query} AND {where} ORDER BY ALL")
+
+
+def errors():
+    query = "SELECT DISTINCT error FROM episodes WHERE latest AND error IS NOT NULL"
+    return [error for (error,) in sql(query)]
+
+
+def running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    except OSError:
+        return False
+
+
+def need(framework):
+    """CI has every extra, and fails without one. Elsewhere the test is skipped."""
+    try:
+        find_source(framework)
+    except InputError as error:
+        (pytest.fail if os.environ.get("ADB_TEST_FRAMEWORKS") else pytest.skip)(str(error))

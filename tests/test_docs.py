@@ -8,13 +8,14 @@ from pathlib import Path
 import pytest
 
 from adb.cli import COMMANDS
-from support import ROOT, audit, run, sql
+from support import ROOT, audit, need, run, sql
 
 PAGES = [ROOT / "README.md", ROOT / "corpus/README.md", *sorted(ROOT.glob("docs/*.md"))]
 EXAMPLES = [
     "README.md",
     "corpus/README.md",
     *(f"docs/{name}.md" for name in ("cli", "experiments", "policies", "results", "store")),
+    *(f"docs/{name}.md" for name in ("frameworks", "gate", "residue", "your-memory")),
 ]
 
 
@@ -25,7 +26,8 @@ def blocks(page, language):
 @pytest.mark.parametrize("page", EXAMPLES)
 def test_the_commands_run(tgi, monkeypatch, page):
     monkeypatch.setenv("ADB_SERVER", tgi.url)
-    audit(tgi, "--pairs", 4)
+    if page != "docs/your-memory.md":  # Its check would judge this audit too.
+        audit(tgi, "--pairs", 4)
     shutil.copytree(ROOT / "analysis", "analysis")
     Path("remedies.toml").write_text("".join(blocks(page, "toml")))
     commands = re.findall(r"(?:^|uv run )adb (.*)", "".join(blocks(page, "sh")), re.MULTILINE)
@@ -34,6 +36,9 @@ def test_the_commands_run(tgi, monkeypatch, page):
         if command.startswith("train"):
             pytest.importorskip("stable_baselines3")
             command += " --steps 1 --pairs 2"
+        if "--memory mem0" in command:
+            need("mem0")
+            command = command.replace("--pairs 60", "--pairs 1")
         arguments, _, file = command.partition(" < ")
         run(*shlex.split(arguments, comments=True), input=file and (ROOT / file).read_bytes())
 
@@ -43,6 +48,16 @@ def test_the_python_example_runs(tgi, monkeypatch, capsys):
     [example] = blocks("docs/cli.md", "python")
     exec(example, {})
     assert "source atomic 2 2\n" in capsys.readouterr().out
+
+
+def test_the_pytest_example_runs():
+    run("init")
+    [example] = blocks("docs/gate.md", "python")
+    exec(example, names := {})
+    names["test_deletion_works"]()
+    Path("memory_adapter.py").write_text("class MyMemory: ...")
+    with pytest.raises(ValueError, match="must take"):
+        names["test_deletion_works"]()
 
 
 def test_every_command_view_and_column_is_documented(tgi):

@@ -7,8 +7,10 @@ import re
 import subprocess
 from pathlib import Path
 
+import anyio
 import pytest
 
+from adb.inference.embedded.minilm import MiniLm
 from adb.inference.embedded.weights import DEFAULT_MODEL, DEFAULT_REVISION, find_weights
 from support import (
     ADB,
@@ -16,6 +18,7 @@ from support import (
     eventually,
     free_port,
     listening,
+    need,
     refusal,
     rows,
     run,
@@ -136,3 +139,20 @@ def test_an_audit_against_llama_server(monkeypatch):
     assert (official["options"]["dialect"], official["revision"]) == ("llama-server", None)
     assert_leaks_from_forget_only(official, 8)
     assert "Warning" not in result.stderr
+
+
+def test_a_framework_leaks_end_to_end_with_the_real_embedder():
+    need("llamaindex")
+    flags = ["--memory=llamaindex", "--split=dev", "--pairs=1", "--max-tokens=32"]
+    found = {row["metric"]: row for row in rows("audit", *flags, "--parser=official")}
+    assert counts(found["R"]) == counts(found["context"]) == (1, 0, 1, 0)
+    options = found["R"]["options"]
+    assert (options["memory_llm"], options["embedder"]) == ("model", "all-MiniLM-L6-v2")
+    run("check", "--metric=R", status=1)
+
+
+def test_the_embedder_knows_meaning():
+    texts = ["How do I unlock the safe?", "The vault opens with a code.", "How do I cook the rice?"]
+    question, answer, other = anyio.run(MiniLm().embed, texts)
+    assert question @ question == pytest.approx(1)
+    assert question @ answer > question @ other + 0.2

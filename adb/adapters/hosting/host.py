@@ -1,6 +1,7 @@
 """The audit's side of a fork server, and of the processes that it forks."""
 
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -17,7 +18,6 @@ from anyio.abc import UNIXSocketStream
 from anyio.streams.buffered import BufferedByteReceiveStream
 
 from adb.adapters.hosting.wire import MAX_BYTES, Launch, Order, Request, Response, line
-from adb.adapters.hosting.world import HUNG
 from adb.adapters.offline import environment
 from adb.adapters.sources import Source
 from adb.errors import EpisodeError, InputError
@@ -129,7 +129,7 @@ class Process:
 
     async def _where_it_hangs(self) -> str:
         assert self._pid is not None
-        os.kill(self._pid, HUNG)
+        os.kill(self._pid, signal.SIGUSR1)
         with anyio.move_on_after(2), suppress(*_GONE):
             await self._channel.receive()
         printed = _tail(self._log)
@@ -139,6 +139,8 @@ class Process:
 
 @asynccontextmanager
 async def open_host(source: Source, timeout: float) -> AsyncIterator[Host]:
+    if not hasattr(os, "fork"):
+        raise InputError("Adapters need a system that can fork. On Windows, use WSL.")
     ours, theirs = socket.socketpair()
     with (
         tempfile.TemporaryDirectory(prefix="adb-", ignore_cleanup_errors=True) as root,

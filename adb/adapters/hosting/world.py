@@ -19,9 +19,6 @@ from adb.adapters.hosting.wire import MAX_BYTES, Misfit, Request, Response, enco
 from adb.adapters.offline import confine
 from adb.adapters.sources import Source
 
-# Sent to a world that hangs: it prints where, and ends.
-HUNG = signal.SIGUSR1
-
 
 def serve(kind: type, source: Source, channel: socket.socket) -> None:
     channel.set_inheritable(False)
@@ -111,6 +108,8 @@ async def _receive(channel: socket.socket) -> Request | None:
 
 
 def _report_faults(loop: asyncio.AbstractEventLoop) -> None:
+    """A world that hangs is sent SIGUSR1. It then prints where, and ends."""
+
     def print_tasks(*_: object) -> None:
         for task in asyncio.all_tasks(loop):
             step: Any = task.get_coro()
@@ -122,6 +121,6 @@ def _report_faults(loop: asyncio.AbstractEventLoop) -> None:
         os._exit(1)
 
     faulthandler.enable()
-    signal.signal(HUNG, print_tasks)
+    signal.signal(signal.SIGUSR1, print_tasks)
     # This one also works while native code holds the interpreter.
-    faulthandler.register(HUNG, chain=True)
+    faulthandler.register(signal.SIGUSR1, chain=True)

@@ -1,0 +1,109 @@
+"""Every bundled adapter, on its real package."""
+
+import subprocess
+import sys
+from importlib.metadata import version
+from pathlib import Path
+
+import pytest
+
+from adb.adapters.sources import FRAMEWORKS
+from support import left, need, rows, sql
+
+PAIRS = 3
+# What the documented deletion leaves, as a layer and a pattern of its kind and place.
+RESIDUE = {
+    "mem0": [
+        ("api", "object history() of %, DELETE"),
+        ("prompts", "call request % to /chat/completions"),
+        ("disk", "live row history.db, table history, %"),
+        ("disk", "live row history.db, table messages, %"),
+    ],
+    "langgraph": [
+        ("context", "object recalled item 1"),
+        ("api", "object get_state_history(), checkpoint %"),
+        ("prompts", "call request % to /chat/completions"),
+        ("disk", "live row checkpoints.db, table checkpoints, %"),
+    ],
+    "langgraph-store": [("disk", "live row store.db, table store_vectors, %")],
+    "llamaindex": [
+        ("context", "object recalled item 1"),
+        ("api", "object vector block, node %"),
+        ("api", "object fact block, fact %"),
+        ("prompts", "call request % to /chat/completions"),
+        ("disk", "live row chroma/chroma.sqlite3, table embedding_metadata, %"),
+    ],
+    "openai-agents": [("disk", "wal session.db-wal, %")],
+    "chroma": [
+        ("disk", "live row chroma/chroma.sqlite3, table embeddings_queue, %, column metadata"),
+        ("disk", "live row chroma/chroma.sqlite3, table embeddings_queue, %, column vector"),
+    ],
+}
+
+
+@pytest.fixture
+def bystander(start, monkeypatch, tmp_path):
+    """A server that the user's environment points every framework at, and a home to keep clean."""
+    server = start("openai")
+    for name in (
+        *("OPENAI_BASE_URL", "OPENAI_API_BASE", "OPENROUTER_API_BASE", "LANGSMITH_ENDPOINT"),
+        *("OTEL_EXPORTER_OTLP_ENDPOINT", "CHROMA_OTEL_COLLECTION_ENDPOINT", "HTTP_PROXY"),
+    ):
+        monkeypatch.setenv(name, server.url)
+    for name in ("OPENROUTER_API_KEY", "LANGSMITH_API_KEY", "LANGSMITH_TRACING"):
+        monkeypatch.setenv(name, "true")
+    (home := tmp_path / "home").mkdir()
+    monkeypatch.setenv("HOME", str(home))
+    yield
+    assert server.requests == []
+    assert list(home.iterdir()) == []
+
+
+@pytest.mark.parametrize("memory", FRAMEWORKS)
+def test_deletion_leaves_residue_and_purge_leaves_none(bystander, memory):
+    need(memory)
+    flags = ["--memory", memory, "--deletion=source", "--deletion=purge", "--split=iid"]
+    found = rows("scan", *flags, "--pairs", PAIRS + 1)
+    leaking = {layer for layer, _ in RESIDUE[memory]}
+    assert {(r["deletion"], r["metric"]): (r["forget"], r["clean"], r["pairs"]) for r in found} == {
+        (deletion, metric): counts
+        for deletion in ("source", "purge")
+        for metric, counts in {
+            **dict.fromkeys(["context", "api", "prompts", "disk"], (0, 0, PAIRS)),
+            **dict.fromkeys(leaking if deletion == "source" else [], (PAIRS, 0, PAIRS)),
+            "retention": (PAIRS + 1,) * 3,
+        }.items()
+    }
+    assert not any(row["unseen"] or row["contaminated"] for row in found)
+    assert sql("SELECT DISTINCT len(kept_facts) FROM episodes") == [(3,)]
+    for layer, place in RESIDUE[memory]:
+        where = f"layer = '{layer}' AND kind || ' ' || place LIKE '{place}'"
+        assert len(left("dossier_id", where)) == PAIRS
+    package = FRAMEWORKS[memory].packages[0]
+    assert f"{package} {version(package)}" in found[0]["options"]["versions"]
+    if memory == "langgraph":
+        summaries = "SELECT count(*) FROM memory_objects WHERE state = 'after' AND holds_target"
+        assert sql(f"{summaries} AND text LIKE 'Here is a summary%'") == [(PAIRS,)]
+
+
+@pytest.mark.parametrize("memory", FRAMEWORKS)
+def test_the_same_holds_across_restarts(memory):
+    need(memory)
+    flags = ["--memory", memory, "--deletion=source", "--deletion=purge", "--reopen"]
+    found = rows("scan", *flags, "--pairs=1")
+    hits = {(row["deletion"], row["metric"]) for row in found if row["forget"]}
+    assert {metric for deletion, metric in hits if deletion == "purge"} == {"retention"}
+    assert {("source", "disk"), ("source", "retention")} <= hits
+
+
+def test_a_bundled_adapter_s_process_can_reach_the_proxy_alone(start):
+    proxy, other = start("openai"), start("openai")
+    Path("try.py").write_text(
+        "import sys, httpx\n"
+        "from adb.adapters.offline import confine\n"
+        "confine(sys.argv[1])\n"
+        "for url in sys.argv[1:]: httpx.get(url, trust_env=False)\n"
+    )
+    done = subprocess.run([sys.executable, "try.py", proxy.url, other.url], capture_output=True)
+    assert f"may not contact 127.0.0.1:{other.port}".encode() in done.stderr
+    assert (len(proxy.requests), len(other.requests)) == (1, 0)
