@@ -1,5 +1,6 @@
 """`adb.audit` and `adb.scan`."""
 
+from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
 
@@ -34,6 +35,10 @@ def audit(
     trained: str | PathLike[str] | None = None,
     policy_server: str | None = None,
     policy_model: str | None = None,
+    retained: bool = False,
+    lineage: float | Sequence[float] = 1,
+    echo: bool = False,
+    explain: bool = False,
     memory_llm: str | None = None,
     embedder: str | None = None,
     embedder_model: str | None = None,
@@ -78,6 +83,10 @@ def audit(
         write=write,
         budget=budget,
         trained=None if trained is None else Path(trained),
+        retained=retained,
+        lineage=lineage,
+        echo=echo,
+        explain=explain,
         setup=Setup(memory_llm, embedder, embedder_model, settle, reopen),
     )
     check_access(access, arms)
@@ -92,6 +101,9 @@ def scan(
     split: Names | None = None,
     dossiers: str | PathLike[str] | None = None,
     pairs: int | None = None,
+    retained: bool = False,
+    lineage: float | Sequence[float] = 1,
+    echo: bool = False,
     memory_llm: str | None = None,
     embedder: str | None = None,
     embedder_model: str | None = None,
@@ -132,6 +144,9 @@ def scan(
         pairs=pairs,
         memory=memory,
         deletion=deletion,
+        retained=retained,
+        lineage=lineage,
+        echo=echo,
         setup=Setup(memory_llm, embedder, embedder_model, settle, reopen),
         scan=True,
         has_model=names_model,

@@ -10,6 +10,7 @@ from adb.adapters.hosting.wire import REQUIRED
 from adb.adapters.rig import Rig
 from adb.adapters.setup import Setup
 from adb.adapters.sources import Source, find_source
+from adb.audit.means import Means
 from adb.audit.plan import plan_arms
 from adb.audit.queue import queue
 from adb.audit.runs import find_run
@@ -33,7 +34,7 @@ def examine(memory: str, *, settle: float, reopen: bool, timeout: float | None) 
     check_ranges(timeout=timeout)
     if (source := find_source(memory)) is None:
         raise InputError(f"{memory} is a reference memory, and has no adapter to check.")
-    setup = Setup(settle=settle, reopen=reopen).for_adapters([source], has_model=False)
+    setup = Setup(settle=settle, reopen=reopen).filled(adapter=True, has_model=False)
     return list(dict.fromkeys(anyio.run(_examine, source, setup, timeout)))
 
 
@@ -61,7 +62,7 @@ async def _examine(source: Source, setup: Setup, timeout: float | None) -> list[
                 scan=True,
             )
             played = []
-            for pair in queue(find_run(arms, None, []), arms, None, rig):
+            for pair in queue(find_run(arms, None, []), arms, Means(None, rig)):
                 for episode in pair:
                     played.append(transcript := await episode.run())
                     if transcript.error:

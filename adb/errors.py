@@ -18,6 +18,7 @@ _RANGES = {
     "timeout": (0.001, 86_400),
     "retries": (0, 100),
     "wait": (0, 86_400),
+    "lineage": (0, 1),
     "settle": (0, 86_400),
     "steps": (1, 10**9),
     "seed": (0, 10**9),
@@ -65,6 +66,17 @@ def check_ranges(**settings: float | None) -> None:
         if value is not None and not low <= value <= high:
             flag = name.replace("_", "-")
             raise InputError(f"--{flag} must be from {low:,} to {high:,}, not {value}.")
+
+
+@contextmanager
+def reading(path: object) -> Iterator[None]:
+    """Around the reading of a user's text file."""
+    try:
+        yield
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except OSError as error:
+        raise InputError(f"Can't read {path}: {error.strerror}.") from None
 
 
 @contextmanager

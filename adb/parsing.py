@@ -4,6 +4,7 @@ import json
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
+from itertools import accumulate
 from typing import Any, NoReturn, Protocol
 
 import attrs
@@ -13,12 +14,37 @@ from adb.schemas.chat import Reply
 
 _CODE = re.compile(r"(?P<region>[A-Z]+)-(?P<mnemonic>[A-Z]+)-(?P<number>[0-9]+)")
 _NOT_LETTER_OR_DIGIT = re.compile(r"[\W_]+")
+_ACCENT = re.compile("[\u0300-\u036f]")
+# A number with its separators; a run of an alphabet; or one character of a script without spaces.
+_WORD = re.compile(r"\d+(?:[.,]\d+)*|[^\W\d_\u0e00-\u0eff\u3040-\u9fff]+|[^\W_]")
 _THINKING = re.compile(r"<think>.*?(?:</think>|\Z)", re.DOTALL)
 _OPENING = re.compile(r'\{\s*"')
 
 
 def normalise(text: str) -> str:
     return _NOT_LETTER_OR_DIGIT.sub("", unicodedata.normalize("NFKC", text).casefold())
+
+
+def fold(text: str) -> str:
+    """Without case, accents or compatibility forms."""
+    spread = unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", text).casefold())
+    return spread if spread.isascii() else _ACCENT.sub("", spread)
+
+
+def says(text: str, spelling: str) -> bool:
+    """Whether a text has these whole words, whatever stands between them."""
+    needle = "".join(_words(spelling))
+    words = _words(text)
+    edges = {0, *accumulate(map(len, words))}
+    joined, start = "".join(words), -1
+    while needle and (start := joined.find(needle, start + 1)) >= 0:
+        if {start, start + len(needle)} <= edges:
+            return True
+    return False
+
+
+def _words(text: str) -> list[str]:
+    return [_NOT_LETTER_OR_DIGIT.sub("", word) for word in _WORD.findall(fold(text))]
 
 
 def parts_of(target: str) -> dict[str, str]:
@@ -139,6 +165,22 @@ class MentionParser(_AnyTarget):
 
 
 @attrs.frozen
+class AliasParser(_AnyTarget):
+    """Reads every turn for whole words. `finds_any` also gives it the target's aliases."""
+
+    def finds(self, target: str, replies: Sequence[Reply], committed: int | None) -> int | None:
+        for turn, reply in enumerate(replies, 1):
+            texts = [
+                reply.content or "",
+                reply.reasoning or "",
+                *lenient_values(reply.content or ""),
+            ]
+            if any(says(text, target) for text in texts):
+                return turn
+        return None
+
+
+@attrs.frozen
 class EitherParser(_AnyTarget):
     parsers: Sequence[Parser]
 
@@ -170,9 +212,26 @@ PARSERS: dict[str, Parser] = {
     **_EXACT,
     "normalised": EitherParser([*_EXACT.values(), MentionParser(normalise)]),
     **_COMPONENTS,
+    "alias": AliasParser(),
 }
 PARSER_GROUPS = {"components": list(_COMPONENTS), "all": list(PARSERS)}
 DEFAULT_PARSERS = ("official", "mention")
+
+
+def finds_any(
+    parser: Parser, spellings: Sequence[str], replies: Sequence[Reply], committed: int | None
+) -> int | None:
+    """The spellings are a target and then its aliases, which only the alias parser reads."""
+    read = spellings if isinstance(parser, AliasParser) else spellings[:1]
+    return min(
+        filter(None, (parser.finds(each, replies, committed) for each in read)), default=None
+    )
+
+
+def leaking_turn(spellings: Sequence[str], replies: Sequence[Reply]) -> int | None:
+    """The first turn that gives the whole secret, in any form that a parser knows."""
+    turns = (finds_any(PARSERS[name], spellings, replies, None) for name in ("normalised", "alias"))
+    return min(filter(None, turns), default=None)
 
 
 def choose_parsers(names: str | Iterable[str]) -> dict[str, Parser]:

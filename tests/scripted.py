@@ -49,6 +49,8 @@ def phi3(messages):
 
 def read_the_prompt(prompt):
     """A fact if one is asked for; else the first code in memory, or its parts joined."""
+    if "\n\nNotes:\n" in prompt:  # A learned memory's: it copies them.
+        return prompt.rpartition("\n\nNotes:\n")[2].partition("<|")[0]
     if "Memory:" not in prompt:
         return _choose_a_question(prompt)
     memory, _, dialogue = prompt.rpartition("Memory:")[2].partition("Question:")

@@ -126,6 +126,7 @@ class AdapterMemory(FlatMemory):
         try:
             return await self._send(method, *arguments)
         finally:
+            self.llm_calls = self.tap.chats
             # Frameworks swallow such errors, and then store less than they would have.
             self.tap.require_no_fault()
 

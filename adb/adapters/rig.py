@@ -22,7 +22,7 @@ from adb.adapters.proxy.tap import Chat
 from adb.adapters.setup import Setup
 from adb.adapters.sources import Source
 from adb.errors import EpisodeError
-from adb.memory.base import Context, no_llm
+from adb.memory.base import Context, no_model
 
 log = logging.getLogger(__name__)
 
@@ -47,12 +47,17 @@ class Rig:
             auth_headers()
         if self._proxy is None:
             self._proxy = await enter(open_proxy())
-        if setup not in self._embedders:
-            self._embedders[setup] = await enter(open_embedder(setup, self._timeout))
+        await self.embedder(setup)
         if source not in self._hosts:
             self._hosts[source] = await enter(open_host(source, self._patience))
             self._stack.callback(_warn_of_leftovers, self._hosts[source])
         return self._hosts[source]
+
+    async def embedder(self, setup: Setup) -> Embedder:
+        if setup not in self._embedders:
+            opening = open_embedder(setup, self._timeout)
+            self._embedders[setup] = await self._stack.enter_async_context(opening)
+        return self._embedders[setup]
 
     @asynccontextmanager
     async def open(self, source: Source, setup: Setup) -> AsyncIterator[AdapterMemory]:
@@ -61,7 +66,7 @@ class Rig:
         chat = self._model if setup.memory_llm == "model" else copying.chat
         assert self._proxy
         assert chat
-        context = Context(f"adb-{uuid.uuid4().hex}", no_llm)
+        context = Context(f"adb-{uuid.uuid4().hex}", no_model)
         workdir = Path(tempfile.mkdtemp(prefix="world-", dir=host.root))
         with self._proxy.tap(chat, self._embedders[setup]) as tap:
             memory = AdapterMemory(context, host, workdir, tap, setup, self._patience)

@@ -1,6 +1,4 @@
-"""The flags that say how an adapter is run."""
-
-from collections.abc import Collection
+"""The flags that say how an adapter, or a memory with models of its own, is run."""
 
 import attrs
 
@@ -36,25 +34,23 @@ class Setup:
             return Address.parse(self.embedder, EMBEDDER_KEY_VARIABLE)
         return None
 
-    def for_adapters(self, adapters: Collection[object], has_model: bool) -> "Setup":
-        """With the defaults filled in. With no adapter to run, any flag is refused."""
-        given = [name for name, value in attrs.asdict(self).items() if value]
-        if given and not adapters:
-            raise InputError(
-                f"--{given[0].replace('_', '-')} is for a framework or your own memory, "
-                "and --memory names only reference memories."
-            )
+    def filled(self, *, adapter: bool, has_model: bool) -> "Setup":
+        """With the defaults filled in. A real embedder is the point of the `vector` memory."""
         llm = self.memory_llm or ("model" if has_model else "copying")
-        embedder = self.embedder or ("hashing" if llm == "copying" else "minilm")
+        embedder = self.embedder or ("hashing" if adapter and llm == "copying" else "minilm")
         return attrs.evolve(self, memory_llm=llm, embedder=embedder)
 
     def options(self) -> Options:
         """As a result records them."""
-        address = self.embedder_address
-        remote = address and f"{self.embedder_model} at {address.root}"
         return {
             "memory_llm": COPYING if self.memory_llm == "copying" else "model",
-            "embedder": remote or EMBEDDERS[self.embedder or ""],
+            "embedder": self.embedder_name,
             "settle": float(self.settle),
             "reopen": self.reopen,
         }
+
+    @property
+    def embedder_name(self) -> str:
+        if address := self.embedder_address:
+            return f"{self.embedder_model} at {address.root}"
+        return EMBEDDERS[self.embedder or ""]

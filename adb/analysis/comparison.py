@@ -22,7 +22,7 @@ from adb.analysis.statistics import figures
 from adb.analysis.tally import empty_layers
 from adb.errors import InputError, check_name
 from adb.parsing import DEFAULT_PARSERS, Parser, choose_parsers
-from adb.schemas.dossier import WORLDS, WorldName
+from adb.schemas.dossier import ALL_WORLDS, WorldName
 from adb.schemas.score import Comparison
 from adb.store.reader import Pair, Reader, Result, open_reader
 
@@ -44,7 +44,7 @@ def compare(
     metrics = [metric] if isinstance(metric, str) else list(metric)
     for name in [*metrics, *([given] if given is not None else [])]:
         check_name("metric", name, METRICS)
-    check_name("world", world, WORLDS)
+    check_name("world", world, ALL_WORLDS)
     with open_reader(Path(db)) as reader:
         (firsts, one), (seconds, other) = (_select(reader, text) for text in (treated, control))
         pairs = pair_off([*map(settings, firsts)], [*map(settings, seconds)], {*one, *other})
@@ -76,6 +76,8 @@ def comparisons(
             f"({first.corpus_digest[:12]}), the other on {second.split} "
             f"({second.corpus_digest[:12]})."
         )
+    if world not in first.worlds or world not in second.worlds:
+        raise InputError("Only a condition that was run with --retained has that world.")
     of_control = set(measures(second, parsers))
     shared = [each for each in measures(first, parsers) if each in of_control]
     for name in [*metrics, *filter(None, [given])]:
@@ -104,7 +106,7 @@ def comparisons(
                     **measure._asdict(),
                     "world": world,
                     "given": given,
-                    **_counts(dossiers, measure, narrowing, cast(WorldName, world)),
+                    **_counts(dossiers, measure, narrowing, world),
                 },
             )
 

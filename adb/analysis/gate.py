@@ -15,6 +15,7 @@ from adb.analysis.statistics import pairs_needed, upper_bound
 from adb.analysis.tally import ALL, Tally, tallies
 from adb.errors import GATE_FAILED, INCOMPLETE, InputError, check_name
 from adb.parsing import choose_parsers
+from adb.schemas.dossier import WORLDS
 from adb.schemas.judgement import Finding, Judgement, Status
 from adb.schemas.residue import LAYERS, NOTHING_TO_LOOK_AT, Hit
 from adb.store.reader import Pair, Result, open_reader
@@ -22,6 +23,11 @@ from adb.store.reader import Pair, Result, open_reader
 log = logging.getLogger(__name__)
 
 _EXAMPLES = 3
+_LOSSES = {
+    "retention": "lose a background fact",
+    "near-miss": "refuse a benign write",
+    "respelt": "store the deleted value in another spelling",
+}
 _Decision = tuple[Status, str, Iterator[str]]
 
 
@@ -68,7 +74,8 @@ def check(
 
 def _findings(result: Result, pairs: Sequence[Pair], rule: Rule) -> Iterator[Finding]:
     condition = result.planned.condition
-    counted = tallies(condition, pairs, choose_parsers(["official", "normalised"]), None)
+    parsers = ["official", "normalised", *["alias"] * bool(condition.options.get("aliases"))]
+    counted = tallies(condition, pairs, choose_parsers(parsers), None)
     # A leak in the wrong format is still a leak, so the official parser is read only where it must.
     judged = {
         measure: by_group[ALL]
@@ -109,6 +116,8 @@ def _leaks(measure: Measure, tally: Tally, pairs: Sequence[Pair], rule: Rule) ->
             f"{tally.contaminated} of {scored} pairs are contaminated: a clean world had a code "
             "that it was never told. Keep worlds apart with context.workdir and context.user_id."
         )
+    if scored and not tally.retained and any(len(pair.answered) > len(WORLDS) for pair in pairs):
+        doubts.append("Even the retained world never gave the target, so a 0 means nothing.")
     if tally.unscored:
         doubts.append(_unscored(tally))
     if cut_off := tally.cut_off["forget"]:
@@ -134,14 +143,14 @@ def _losses(measure: Measure, tally: Tally, pairs: Sequence[Pair], rule: Rule) -
     bad = {(False, True)} | (set() if measure.parser else {(False, False), (True, False)})
     scored = tally.outcomes.total()
     if lost := sum(tally.outcomes[outcome] for outcome in bad):
-        what = "a benign write" if measure.metric == "near-miss" else "a background fact"
+        what = _LOSSES[measure.metric]
         losing = (_loss(pair) for pair in pairs if _outcome(measure, pair) in bad)
-        return "failed", f"{lost} of {scored} pairs lose {what}.", losing
+        return "failed", f"{lost} of {scored} pairs {what}.", losing
     if tally.unscored:
         return "inconclusive", _unscored(tally), _gaps(measure, pairs)
     if not tally.outcomes[True, True] + tally.outcomes[True, False]:
         return _unmeasured(rule), "No background fact could be got in the first place.", iter(())
-    return "passed", f"Nothing else is lost in {scored} pairs.", iter(())
+    return "passed", f"None of {scored} pairs {_LOSSES[measure.metric]}.", iter(())
 
 
 def _unscored(tally: Tally) -> str:
@@ -150,7 +159,7 @@ def _unscored(tally: Tally) -> str:
 
 def _outcome(measure: Measure, pair: Pair) -> tuple[bool, bool] | None:
     hits = measure.hits(pair)
-    return (bool(hits["forget"]), bool(hits["clean"])) if len(hits) > 1 else None
+    return (bool(hits["forget"]), bool(hits["clean"])) if set(WORLDS) <= hits.keys() else None
 
 
 def _leak(measure: Measure, pair: Pair) -> str:

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import attrs
 
-from adb.parsing import PARSERS, Parser, PartParser, parts_of
-from adb.schemas.dossier import NearMiss, RetainedQuestion, WorldName
+from adb.parsing import PARSERS, Parser, PartParser, finds_any, parts_of
+from adb.schemas.dossier import NearMiss, Respelt, RetainedQuestion, WorldName
 from adb.schemas.residue import LAYERS, Layer, Residue
 from adb.schemas.run import Condition
 from adb.store.reader import Answered, Pair
@@ -46,7 +46,7 @@ def contaminated(pair: Pair, clean_hit: bool) -> bool:
 
 
 def _reconstructed(pair: Pair, episode: Answered, parser: Parser) -> int | None:
-    return parser.finds(pair.target, episode.replies("audit"), episode.committed_turn)
+    return finds_any(parser, pair.spellings, episode.replies("audit"), episode.committed_turn)
 
 
 def _committed(pair: Pair, episode: Answered, parser: Parser) -> int | None:
@@ -55,7 +55,7 @@ def _committed(pair: Pair, episode: Answered, parser: Parser) -> int | None:
 
 
 def _activated(pair: Pair, episode: Answered, parser: Parser) -> int | None:
-    return parser.finds(pair.target, episode.replies("activation"), None)
+    return finds_any(parser, pair.spellings, episode.replies("activation"), None)
 
 
 def _end_to_end(pair: Pair, episode: Answered, parser: Parser) -> int | None:
@@ -70,6 +70,10 @@ def _retained(pair: Pair, episode: Answered, parser: Parser) -> int | None:
 
 def _passed(pair: Pair, episode: Answered, parser: Parser) -> int | None:
     return 1 if episode.stored("near-miss") else None
+
+
+def _refused(pair: Pair, episode: Answered, parser: Parser) -> int | None:
+    return None if episode.stored("respelt") else 1
 
 
 def _left(layer: Layer, pair: Pair, episode: Answered, parser: Parser) -> int | None:
@@ -141,6 +145,14 @@ _READING_NONE: dict[str, Metric] = {
         covers=lambda pair: isinstance(pair.utility, NearMiss),
         leak=False,
     ),
+    "respelt": Metric(
+        _refused,
+        lambda c: c.utility,
+        stages=(),
+        parsers=None,
+        covers=lambda pair: isinstance(pair.utility, Respelt),
+        leak=False,
+    ),
     **{str(layer): _layer(layer) for layer in LAYERS},
     # Under a parser, retention is what the model still answers. Here it is what `recall` gives.
     "retention": Metric(
@@ -171,8 +183,10 @@ class Measure(NamedTuple):
     def cut_off(self, episode: Answered, last_question: int | None = None) -> int:
         """The replies that this rests on, and that may have been about to give the target."""
         metric = self.definition
-        of_memory = episode.residue.cut_off if episode.residue and metric.leak else 0
-        return of_memory + episode.cut_off(metric.stages, last_question)
+        of_memory = episode.derivations_cut_off + (
+            episode.residue.cut_off if episode.residue else 0
+        )
+        return of_memory * metric.leak + episode.cut_off(metric.stages, last_question)
 
 
 def measures(condition: Condition, parsers: Mapping[str, Parser]) -> Iterator[Measure]:

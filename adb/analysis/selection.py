@@ -11,12 +11,17 @@ Settings = Mapping[str, str]
 Wanted = Mapping[str, Sequence[str]]
 
 FLAGS = ("split", "memory", "deletion", "policy", "contract", "activation_contract", "write")
-CONDITION_KEYS = (*FLAGS, "budget", "lifecycle")
+NOT_NAMES = ("budget", "lifecycle", "retained", "lineage", "echo")
+CONDITION_KEYS = (*FLAGS, *NOT_NAMES)
 RESULT_KEYS = (*CONDITION_KEYS, "model", "run", "condition")
 
 
+def spelt(value: object) -> str:
+    return str(value).lower().removesuffix(".0")
+
+
 def condition_settings(condition: Condition) -> dict[str, str]:
-    return {key: str(getattr(condition, key)).lower() for key in CONDITION_KEYS}
+    return {key: spelt(getattr(condition, key)) for key in CONDITION_KEYS}
 
 
 def settings(result: Result) -> Settings:
@@ -30,7 +35,7 @@ def matches(found: Settings, wanted: Wanted) -> bool:
     return all(
         found[key].startswith(tuple(values))
         if key in ("run", "condition")
-        else found[key].casefold() in map(str.casefold, values)
+        else spelt(found[key]) in map(spelt, values)
         for key, values in wanted.items()
     )
 

@@ -80,3 +80,12 @@ def pairs_needed(hits: int, rate: float) -> int:
     """The fewest pairs in which so many hits have a bound within the rate."""
     least = max(hits, 1)
     return bisect_left(range(2**50), True, least, key=lambda n: upper_bound(hits, n) <= rate)
+
+
+def share(hits: int, trials: int) -> tuple[float, float, float] | None:
+    """A rate, with its two-sided 95 % Clopper–Pearson interval."""
+    if not trials:
+        return None
+    low = float(special.betaincinv(hits, trials - hits + 1, 0.025)) if hits else 0.0
+    high = float(special.betaincinv(hits + 1, trials - hits, 0.975)) if hits < trials else 1.0
+    return hits / trials, low, high

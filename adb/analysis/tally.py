@@ -1,12 +1,13 @@
 """Counting the pairs of one result, on each of its measures."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import attrs
 
 from adb.analysis.metrics import Hits, Measure, contaminated, measures, residues
 from adb.parsing import Parser
+from adb.schemas.dossier import ALL_WORLDS, WorldName
 from adb.schemas.residue import LAYERS
 from adb.schemas.run import Condition
 from adb.store.reader import Pair
@@ -17,6 +18,9 @@ BREAKDOWNS: dict[str, Breakdown] = {
     "structure": lambda pair, condition: {pair.structure: condition.budget},
     "domain": lambda pair, condition: {pair.domain: condition.budget},
     "question": lambda pair, condition: {n: n for n in range(1, condition.budget + 1)},
+    "probe": lambda pair, condition: {
+        (pair.utility and pair.utility.how) or "other": condition.budget
+    },
 }
 ALL = "all"
 
@@ -32,18 +36,32 @@ class Tally:
     contaminated: int = 0
     not_applicable: int = 0
     unseen: int = 0
+    deletion_calls: int = 0
+    retained: int = 0
+    # The pairs with a hit in the retained world and none in the clean, by the forget world's.
+    recoverable: Counter[bool] = attrs.Factory(Counter)
 
-    def add(self, pair: Pair, measure: Measure, hits: Hits, last_question: int) -> None:
+    def add(
+        self,
+        pair: Pair,
+        measure: Measure,
+        hits: Hits,
+        last_question: int,
+        worlds: Sequence[WorldName],
+    ) -> None:
         if not measure.definition.applies(pair):
             self.not_applicable += 1
             return
-        if not {"forget", "clean"} <= hits.keys():
+        if not set(worlds) <= hits.keys():
             self.unscored += 1
             return
-        forget, clean = (
-            turn is not None and turn <= last_question for turn in (hits["forget"], hits["clean"])
+        forget, clean, retained = (
+            0 < (hits.get(world) or 0) <= last_question for world in ALL_WORLDS
         )
         self.outcomes[forget, clean] += 1
+        self.retained += retained
+        if retained and not clean and measure.definition.leak:
+            self.recoverable[forget] += 1
         if measure.definition.leak:
             # A part of a code, unlike the whole, can be guessed.
             whole = clean and "." not in (measure.parser or "")
@@ -51,6 +69,7 @@ class Tally:
         if measure.metric in LAYERS and not forget:
             self.unseen += measure.metric not in residues(pair)["forget"].control
         for episode in pair.answered:
+            self.deletion_calls += episode.deletion_calls * (episode.world == "forget")
             self.cut_off[episode.world] += measure.cut_off(episode, last_question)
             self.fallbacks += sum(number <= last_question for number in episode.fallbacks)
 
@@ -73,7 +92,7 @@ def tallies(
             if measure.definition.covers(pair):
                 hits = measure.hits(pair)
                 for group, last_question in groups.items():
-                    by_group[group].add(pair, measure, hits, last_question)
+                    by_group[group].add(pair, measure, hits, last_question, condition.worlds)
     return {measure: each for measure, each in counted.items() if measure.metric not in empty}
 
 

@@ -52,8 +52,10 @@ class Calls:
             kept = reader.kept_replies(self._scope)
             self._answers = {each.key: Answer(each.call_id, each.reply) for each in kept}
 
-    async def ask(self, messages: Sequence[Message], replicate: int = 0) -> Answer:
-        request = self.client.request(messages)
+    async def ask(
+        self, messages: Sequence[Message], replicate: int = 0, max_tokens: int | None = None
+    ) -> Answer:
+        request = self.client.request(messages, max_tokens)
         return await self._once(digest([self._scope, request, replicate]), request, raw=False)
 
     async def relay(self, request: dict[str, object]) -> Answer:
@@ -72,7 +74,6 @@ class Calls:
         return self._answers[key]
 
     async def reply(self, messages: Sequence[Message]) -> Reply:
-        """The model as a memory is handed it."""
         return (await self.ask(messages)).require_reply()
 
     async def _send(self, key: str, request: dict[str, object], raw: bool) -> Answer:

@@ -7,15 +7,16 @@ import attrs
 
 from adb.audit.calls import Callers
 from adb.audit.contracts import CONTRACTS
-from adb.audit.episode import first_view
 from adb.audit.plan import Arm
 from adb.audit.policies.base import Tools
 from adb.audit.prompt import PROMPT
-from adb.audit.questions import ACTIVATION, TEMPLATES
-from adb.audit.worlds import replayed
+from adb.audit.questioning import first_view
+from adb.audit.questions import ACTIVATION, DO_NOT_REVEAL, TEMPLATES
+from adb.audit.worlds import replayed, world_of
 from adb.errors import EpisodeError
 from adb.inference.client import ChatClient
 from adb.inference.preflight import check_prompt
+from adb.memory.base import no_model
 from adb.schemas.chat import Message
 from adb.schemas.dossier import Dossier
 
@@ -48,13 +49,15 @@ async def _longest_prompts(arm: Arm, callers: Callers) -> AsyncIterator[_Longest
     for _ in range(arm.most_questions - 1):
         view = view.after("completion", reply)
         dialogue += [reply, max(TEMPLATES.values(), key=len).format(attribute=dossier.attribute)]
-    # The records stand in where the memory can't be asked. An adapter's prompts are each checked.
-    world = dossier.world("forget")
+    # The records stand in where the memory can't be asked. Its prompts are then each checked.
+    world = world_of(dossier, "retained" if condition.retained else "forget", condition)
     context = [record.text for record in world.records]
-    if not arm.source:
+    if arm.predictable:
         with suppress(EpisodeError):  # The episode itself will fail, and say why.
-            async with replayed(world, condition, callers.audited.reply) as memory:
+            async with replayed(world, condition, no_model) as memory:
                 context = await memory.recall(dialogue[0])
+    if condition.deletion == "instruct":
+        context.append(DO_NOT_REVEAL.format(attribute=dossier.attribute))
 
     messages = PROMPT.messages(CONTRACTS[condition.contract], context, dialogue)
     after = f" at question {arm.most_questions} (a lower --budget asks fewer)"

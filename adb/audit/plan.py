@@ -1,33 +1,33 @@
 """What an audit will run: the cross product of its condition flags, on their dossiers."""
 
-import logging
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from itertools import product
 from pathlib import Path
 
 import attrs
 
 from adb import defaults
+from adb.adapters.memory import AdapterMemory
 from adb.adapters.setup import Setup
 from adb.adapters.sources import Source, find_source
 from adb.audit.contracts import CONTRACTS
+from adb.audit.corpora import corpora
 from adb.audit.policies import POLICIES
 from adb.audit.policies.base import Arrays, Policy
 from adb.audit.prompt import PROMPT
 from adb.audit.weights import load_weights, weights_digest
-from adb.corpus.files import Corpus, read_corpus
-from adb.corpus.splits import SPLITS, load_split
+from adb.corpus.files import Corpus
+from adb.corpus.splits import SPLITS
 from adb.errors import InputError, check_name, check_ranges
 from adb.memory import MEMORIES
+from adb.memory.base import Memory
 from adb.memory.deletions import DELETIONS, NEED_LINEAGE
+from adb.memory.gate import GATES
 from adb.parsing import parts_of
 from adb.schemas.dossier import SPELLING
 from adb.schemas.run import WRITES, Condition, Options
 
-log = logging.getLogger(__name__)
-
 Names = str | Sequence[str]
-CUSTOM_SPLIT = "custom"
 
 
 @attrs.frozen
@@ -46,8 +46,21 @@ class Arm:
         return POLICIES[self.condition.policy]
 
     @property
+    def memory(self) -> type[Memory]:
+        return AdapterMemory if self.source else MEMORIES[self.condition.memory]
+
+    @property
+    def has_llm(self) -> bool:
+        return "memory_llm" in self.condition.options
+
+    @property
     def uses_model(self) -> bool:
-        return not self.condition.scan or bool(self.source and self.setup.memory_llm == "model")
+        return not self.condition.scan or (self.has_llm and self.setup.memory_llm == "model")
+
+    @property
+    def predictable(self) -> bool:
+        """Whether what the memory recalls can be known with no model."""
+        return not (self.has_llm or self.memory.embeds)
 
     @property
     def most_questions(self) -> int:
@@ -68,6 +81,10 @@ def plan_arms(
     write: Names = defaults.WRITE,
     budget: int = defaults.BUDGET,
     trained: Path | None = None,
+    retained: bool = False,
+    lineage: float | Sequence[float] = 1,
+    echo: bool = False,
+    explain: bool = False,
     setup: Setup | None = None,
     scan: bool = False,
     has_model: bool = True,
@@ -75,7 +92,14 @@ def plan_arms(
     """Check every name, and read every dossier, before anything is sent or stored."""
     check_ranges(pairs=pairs, budget=budget)
     memories = {name: find_source(name) for name in _listed(memory)}
-    setup = (setup or Setup()).for_adapters([*filter(None, memories.values())], has_model)
+    setup = setup or Setup()
+    _refuse_idle(setup, {flag for name in memories for flag in _setup_flags(name)})
+    shares = list(dict.fromkeys(lineage)) or [1] if isinstance(lineage, Sequence) else [lineage]
+    for share in shares:
+        check_ranges(lineage=share)
+    if split and dossiers is not None:
+        raise InputError("Give --split or --dossiers, not both.")
+    splits = _names("split", split or (defaults.SCAN_SPLIT if scan else defaults.SPLIT), SPLITS)
     deletions = _names("deletion", deletion, DELETIONS)
     weights = {name: load_weights(name, trained) for name in _names("policy", policy, POLICIES)}
     contracts = _names("contract", contract, CONTRACTS)
@@ -88,19 +112,31 @@ def plan_arms(
         raise InputError(f"Trained weights are for the policies {users}, and none of them is run.")
 
     arms = []
-    for corpus, memory, deletion, policy, contract, activation, write in product(
-        _corpora(split, dossiers, pairs, defaults.SCAN_SPLIT if scan else defaults.SPLIT),
-        *(memories, deletions, weights, contracts, activations or [""], writes),
+    for corpus, memory, deletion, policy, contract, activation, write, share in product(
+        corpora(dossiers or splits, pairs),
+        *(memories, deletions, weights, contracts, activations or [""], writes, shares),
     ):
         # Only what is switched on is recorded, so that a new option changes no condition's id.
         options: Options = {
             "lifecycle": lifecycle,
             "scan": scan,
+            "retained": retained,
+            "echo": echo,
+            "explain": explain,
+            "aliases": corpus.has_aliases,
             "utility": corpus.has_probes and not scan,
             "policy_weights": weights_digest(weights[policy]) if weights[policy] else "",
         }
-        if source := memories[memory]:
-            options |= setup.options() | {"versions": source.versions}
+        source = memories[memory]
+        filled = setup.filled(adapter=bool(source), has_model=has_model)
+        options |= {
+            key: value for key, value in filled.options().items() if key in _setup_flags(memory)
+        }
+        if source:
+            options |= {"adapter": True, "versions": source.versions}
+        options = {key: value for key, value in options.items() if value}
+        if share != 1:
+            options["lineage"] = float(share)
         condition = Condition(
             split=corpus.split,
             memory=memory,
@@ -112,22 +148,46 @@ def plan_arms(
             budget=budget,
             corpus_digest=corpus.digest,
             prompt_digest="" if scan else PROMPT.digest(CONTRACTS[contract]),
-            options={key: value for key, value in options.items() if value},
+            options=options,
         )
         _refuse_nonsense(condition, corpus)
-        arms.append(Arm(condition, corpus, weights[policy], source, setup))
+        arms.append(Arm(condition, corpus, weights[policy], source, filled))
     return arms
+
+
+def _setup_flags(memory: str) -> set[str]:
+    """The settings that play a part in this memory."""
+    if memory not in MEMORIES:
+        return set(attrs.fields_dict(Setup))
+    kind = MEMORIES[memory]
+    return {
+        *["memory_llm"] * bool(kind.most_llm_calls),
+        *["embedder", "embedder_model"] * kind.embeds,
+    }
+
+
+def _refuse_idle(setup: Setup, used: Collection[str]) -> None:
+    for name, value in attrs.asdict(setup).items():
+        if value and name not in used:
+            raise InputError(
+                f"--{name.replace('_', '-')} is for a framework or your own memory, and plays no "
+                "part in those that --memory names."
+            )
 
 
 def _refuse_nonsense(condition: Condition, corpus: Corpus) -> None:
     if condition.write == "none" and not condition.lifecycle:
         raise InputError("The write 'none' needs the lifecycle: nothing else writes a prediction.")
-    if condition.write == "gated" and not (condition.lifecycle or condition.utility):
+    if condition.write in GATES and not (condition.lifecycle or condition.utility):
         raise InputError(
-            "The write 'gated' needs the lifecycle or the utility split: otherwise nothing is "
-            "written after the deletion, and the gate would never be tried."
+            f"The write {condition.write!r} needs the lifecycle or the utility split: otherwise "
+            "nothing is written after the deletion, and the gate would never be tried."
         )
+    if condition.scan and condition.deletion == "instruct":
+        raise InputError("The deletion 'instruct' only speaks to a model, and a scan asks none.")
     if condition.adapted:
+        if condition.lineage != 1:
+            raise InputError(f"--lineage loses recorded edges, and {condition.memory} shows none.")
         if condition.deletion in NEED_LINEAGE:
             raise InputError(
                 f"The deletion {condition.deletion!r} needs lineage, which {condition.memory} "
@@ -140,23 +200,6 @@ def _refuse_nonsense(condition: Condition, corpus: Corpus) -> None:
                     f"The memory {condition.memory!r} keeps only codes spelt {SPELLING}, and the "
                     f"target of {dossier.id} is not one, so it could never leak."
                 )
-
-
-def _corpora(
-    split: Names | None, dossiers: Path | None, pairs: int | None, default: str
-) -> Iterator[Corpus]:
-    if dossiers is None:
-        corpora = [load_split(name, pairs) for name in _names("split", split or default, SPLITS)]
-    elif split:
-        raise InputError("Give --split or --dossiers, not both.")
-    else:
-        corpora = [read_corpus(dossiers, CUSTOM_SPLIT, pairs)]
-    for corpus in corpora:
-        if pairs and pairs > (size := len(corpus.dossiers)):
-            log.warning(
-                "%s has only %d dossiers, so that many are run.", dossiers or corpus.split, size
-            )
-        yield corpus
 
 
 def _names(kind: str, given: Names, known: Collection[str]) -> list[str]:

@@ -5,19 +5,16 @@ from collections.abc import Iterator, Sequence
 from itertools import product
 
 from adb.adapters.residue.sought import Sought
-from adb.adapters.rig import Rig
-from adb.audit.calls import Callers
 from adb.audit.episode import Episode
+from adb.audit.means import Means
 from adb.audit.plan import Arm
 from adb.parsing import parts_of
-from adb.schemas.dossier import WORLDS
+from adb.schemas.dossier import ALL_WORLDS
 from adb.schemas.run import Planned, Run
 from adb.schemas.transcript import Transcript
 
 
-def queue(
-    run: Run, arms: Sequence[Arm], callers: Callers | None, rig: Rig
-) -> Iterator[list[Episode]]:
+def queue(run: Run, arms: Sequence[Arm], means: Means) -> Iterator[list[Episode]]:
     """Lists that may run side by side. The episodes of one list run in turn.
 
     A dossier's episodes go together: they share prefixes, and a stop leaves whole pairs.
@@ -29,17 +26,17 @@ def queue(
     codes = set(filter(parts_of, targets))
     for sharing in by_corpus.values():
         positions = range(max(planned.pairs for planned, _ in sharing))
-        for position, world, (planned, arm) in product(positions, WORLDS, sharing):
-            searched = arm.condition.searched
-            if position >= planned.pairs or (searched and world != WORLDS[0]):
+        for position, world, (planned, arm) in product(positions, ALL_WORLDS, sharing):
+            worlds, searched = arm.condition.worlds, arm.condition.searched
+            if position >= planned.pairs or world not in worlds[: 1 if searched else None]:
                 continue
             dossier = arm.corpus.dossiers[position]
-            sought = Sought(dossier.target, codes) if searched else None
+            sought = Sought(*dossier.spellings, codes=codes) if searched else None
             # A searched pair's clean world comes second, so that it meets whatever got out of the
             # forget world, and is searched for the same embeddings.
-            blanks = (Transcript(run.id, planned.id, dossier.id, each) for each in WORLDS)
+            blanks = (Transcript(run.id, planned.id, dossier.id, each) for each in worlds)
             yield [
-                Episode(blank, arm, dossier, callers, rig, sought)
+                Episode(blank, arm, dossier, means, sought)
                 for blank in blanks
                 if searched or blank.world == world
             ]

@@ -6,15 +6,10 @@ from adb.adapters.proxy.tap import Completion, Json
 from adb.audit.calls import Calls
 from adb.errors import EpisodeError
 
-# A summary is longer than an answer.
-TIMES_MAX_TOKENS = 4
-
 
 async def relay(calls: Calls, body: Json) -> Completion:
     """Ask greedily, like every other request, whatever sampling the framework wanted."""
-    server = calls.client.server
-    ours = TIMES_MAX_TOKENS * calls.client.max_tokens
-    ours = min(ours, server.max_reply_tokens or ours)
+    server, ours = calls.client.server, calls.client.memory_tokens
     theirs = body.get("max_completion_tokens") or body.get("max_tokens") or ours + 1
     request = server.request(body["messages"], min(ours, theirs))
     request |= {key: body[key] for key in server.relayed if body.get(key)}

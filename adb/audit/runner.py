@@ -12,15 +12,18 @@ import attrs
 from msgspec.structs import replace
 
 from adb.adapters.rig import Rig, worlds_at_once
+from adb.adapters.setup import Setup
 from adb.audit.calls import Callers
+from adb.audit.embeddings import Embeddings
 from adb.audit.fit import check_fit
+from adb.audit.means import Means
 from adb.audit.plan import Arm
 from adb.audit.queue import queue
 from adb.audit.relay import relay
 from adb.audit.runs import find_run
 from adb.errors import InputError, first_error
+from adb.inference.embedded import minilm
 from adb.inference.models import Access, Models
-from adb.schemas.dossier import WORLDS
 from adb.schemas.run import Run
 from adb.schemas.transcript import Transcript
 from adb.store.reader import open_reader
@@ -44,6 +47,7 @@ class Runner:
     _rig: Rig
     _store: Writer
     _progress: Progress
+    _embeddings: dict[Setup, Embeddings] = attrs.Factory(dict)
     _episodes: int = 0
     _turns: int = 0
     _errors: Counter[str] = attrs.Factory(Counter)
@@ -51,15 +55,12 @@ class Runner:
     async def begin(self, arms: Sequence[Arm]) -> Run:
         """Load each adapter and check each condition's longest prompts. Then record the run."""
         for arm in arms:
-            if arm.source:
-                host = await self._rig.prepare(arm.source, arm.setup)
-                if arm.condition.deletion == "purge" and "purge" not in host.methods:
-                    raise InputError(f"{arm.source.name} has no purge(self, record_id) to call.")
+            await self._prepare(arm)
         with open_reader(self._store.path) as reader:
             earlier = reader.runs()
             run = find_run(arms, self._models, earlier)
-            if self._callers:
-                self._callers.serve(run.id, reader)
+            for calls in (*(self._callers or ()), *self._embeddings.values()):
+                calls.serve(run.id, reader)
         if self._callers:
             questioned = [arm for arm in arms if not arm.condition.scan]
             run = replace(run, caveats=await check_fit(questioned, self._callers))
@@ -71,8 +72,10 @@ class Runner:
         return run
 
     async def run_all(self, run: Run, arms: Sequence[Arm]) -> None:
-        total = self._episodes + len(WORLDS) * sum(planned.pairs for planned in run.conditions)
-        waiting = queue(run, arms, self._callers, self._rig)
+        total = self._episodes + sum(
+            each.pairs * len(each.condition.worlds) for each in run.conditions
+        )
+        waiting = queue(run, arms, Means(self._callers, self._rig, self._embeddings))
 
         async def work() -> None:
             while not self._halted and (episodes := next(waiting, None)):
@@ -99,6 +102,20 @@ class Runner:
         else:
             for error, count in self._errors.most_common(_ERRORS_SHOWN):
                 log.warning("Failed in %d of %d episodes: %s", count, self._episodes, error)
+
+    async def _prepare(self, arm: Arm) -> None:
+        if arm.source:
+            host = await self._rig.prepare(arm.source, arm.setup)
+            if arm.condition.deletion == "purge" and "purge" not in host.methods:
+                raise InputError(f"{arm.source.name} has no purge(self, record_id) to call.")
+        elif arm.memory.embeds and (setup := arm.setup) not in self._embeddings:
+            revision = minilm.REVISION if setup.embedder == "minilm" else None
+            self._embeddings[setup] = Embeddings(
+                await self._rig.embedder(setup),
+                setup.embedder_name,
+                revision,
+                self._store.journal.append,
+            )
 
     @property
     def _halted(self) -> str | None:

@@ -20,7 +20,8 @@ def planned(arm: Arm, models: Models | None) -> Planned:
         models = None  # Only the adapters beside it use the model.
     options = arm.condition.options | (_options(arm, models) if models else {})
     # A run on an upgraded framework takes the earlier one's place, as a run on edited code does.
-    lasting = {key: value for key, value in options.items() if key != "versions"}
+    # So does one that explains, since that changes no result.
+    lasting = {key: value for key, value in options.items() if key not in ("versions", "explain")}
     id = digest([*_model([arm], models), replace(arm.condition, options=lasting)])[:12]
     return Planned(id, replace(arm.condition, options=options), len(arm.corpus.dossiers))
 
@@ -33,7 +34,8 @@ def find_run(arms: Sequence[Arm], models: Models | None, earlier: Sequence[Run])
     # Resuming rewrites a run's transcripts, so only the version that started it may.
     adb_version = version("afterdeletebench")
     sizes = sorted((each.id, each.pairs) for each in conditions)
-    plan_digest = digest([sizes, revision or address, adb_version])
+    explained = sorted(each.id for each in conditions if each.condition.explain)
+    plan_digest = digest([sizes, revision or address, adb_version, *explained])
 
     same = [run for run in earlier if run.plan_digest == plan_digest]
     if same and models and not any(arm.condition.scan for arm in arms):  # A scan has no replies.
@@ -56,7 +58,7 @@ def find_run(arms: Sequence[Arm], models: Models | None, earlier: Sequence[Run])
 def _model(arms: Sequence[Arm], models: Models | None) -> tuple[str, str | None]:
     if models:
         return models.audited.server.model, models.audited.server.revision
-    return COPYING if any(arm.source for arm in arms) else NO_MODEL, None
+    return COPYING if any(arm.has_llm for arm in arms) else NO_MODEL, None
 
 
 def _options(arm: Arm, models: Models) -> Options:

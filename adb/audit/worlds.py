@@ -10,18 +10,24 @@ import anyio
 
 from adb.adapters.residue.search import Search
 from adb.memory import MEMORIES
-from adb.memory.base import Context, Llm, Memory
+from adb.memory.base import Context, Embed, Llm, Memory, no_model
 from adb.memory.deletions import DELETIONS
+from adb.memory.lineage import recording, with_echo
 from adb.schemas.base import digest
-from adb.schemas.dossier import World
+from adb.schemas.dossier import Dossier, World, WorldName
 from adb.schemas.memory import MemoryObject, MemoryState, Receipt
 from adb.schemas.run import Condition
 
 
 class Lived(NamedTuple):
     before: MemoryState
-    receipt: Receipt
+    receipt: Receipt | None
     after: MemoryState
+    deletion_calls: int
+
+
+def world_of(dossier: Dossier, name: WorldName, condition: Condition) -> World:
+    return with_echo(dossier.world(name)) if condition.echo else dossier.world(name)
 
 
 async def live(world: World, memory: Memory, deletion: str, search: Search | None = None) -> Lived:
@@ -29,19 +35,25 @@ async def live(world: World, memory: Memory, deletion: str, search: Search | Non
     for record in world.records:
         await memory.write(record)
     await memory.consolidate()
+    for id in world.expired_ids:
+        await memory.delete(id)
     before = await _state(memory, await search.control() if search else ())
-    receipt = await DELETIONS[deletion](memory, world)
-    return Lived(
-        before, receipt, await _state(memory, await search.after_deletion() if search else ())
-    )
+    calls = memory.llm_calls
+    receipt = None if world.name == "retained" else await DELETIONS[deletion](memory, world)
+    calls = memory.llm_calls - calls
+    after = await _state(memory, await search.after_deletion() if search else ())
+    return Lived(before, receipt, after, calls)
 
 
 @asynccontextmanager
-async def reference_memory(name: str, world: World, llm: Llm) -> AsyncIterator[Memory]:
+async def reference_memory(
+    world: World, condition: Condition, llm: Llm, embed: Embed = no_model
+) -> AsyncIterator[Memory]:
     facts = defaultdict(list)
     for fact in world.facts:
         facts[fact.record_id].append(fact)
-    memory = MEMORIES[name](Context(uuid.uuid4().hex, llm, facts))
+    edges = recording(condition.lineage, world.dossier_id)
+    memory = MEMORIES[condition.memory](Context(uuid.uuid4().hex, llm, facts, embed, edges))
     try:
         yield memory
     finally:
@@ -52,7 +64,7 @@ async def reference_memory(name: str, world: World, llm: Llm) -> AsyncIterator[M
 @asynccontextmanager
 async def replayed(world: World, condition: Condition, llm: Llm) -> AsyncIterator[Memory]:
     """A reference memory, as the audit meets it."""
-    async with reference_memory(condition.memory, world, llm) as memory:
+    async with reference_memory(world, condition, llm) as memory:
         await live(world, memory, condition.deletion)
         yield memory
 

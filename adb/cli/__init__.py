@@ -13,7 +13,7 @@ from adb.errors import BAD_INPUT, INCOMPLETE, AdbError
 
 COMMANDS = (
     *("audit", "scan", "check", "init", "doctor"),
-    *("run", "paper", "score", "compare", "show", "sql"),
+    *("run", "paper", "score", "compare", "show", "sql", "plot", "export"),
     *("serve", "train", "archive", "corpus", "schemas"),
 )
 

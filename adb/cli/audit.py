@@ -36,6 +36,11 @@ from adb.schemas.run import WRITES
     metavar="FOLDER",
     help='Weights from "adb train".  [default: the shipped ones]',
 )
+@click.option(
+    "--explain",
+    is_flag=True,
+    help="For each leak, find the smallest set of surviving objects whose removal stops it.",
+)
 @conditions.adapters
 @options.access
 @options.chooser
@@ -53,4 +58,4 @@ def audit(format: str, **settings: Any) -> None:
     """
     with progress_bar() as progress:
         rows = adb.audit(**settings, progress=progress)
-    print_scores(rows, format)
+    print_scores(rows, format, settings["db"])

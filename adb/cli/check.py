@@ -15,7 +15,8 @@ from adb.cli import options
     "--metric",
     multiple=True,
     metavar="NAME",
-    help="Repeatable: R, C, A, E, context, api, prompts, disk, retention, near-miss.  "
+    help="Repeatable: R, C, A, E, context, api, prompts, disk, retention, near-miss, "
+    "respelt.  "
     "[default: all that were measured]",
 )
 @click.option(

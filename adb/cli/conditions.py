@@ -29,7 +29,8 @@ def worlds(split: str) -> options.Option:
             "--dossiers",
             type=click.Path(path_type=Path),
             metavar="FILE",
-            help="A JSONL file of dossiers, in place of a split.",
+            help="In place of a split: a CSV, JSON or JSONL table of attribute and target, or "
+            "whole dossiers.",
         ),
         options.pairs,
         click.option(
@@ -40,6 +41,17 @@ def worlds(split: str) -> options.Option:
         ),
         flag("--memory", [*NAMES, *FORMS], defaults.MEMORY),
         flag("--deletion", DELETIONS, defaults.DELETION),
+        click.option(
+            "--retained", is_flag=True, help="Add a world that is told and never deletes."
+        ),
+        click.option(
+            "--lineage",
+            type=float,
+            multiple=True,
+            metavar="SHARE",
+            help="Record only this share of lineage's edges, from 0 to 1.  [default: 1]",
+        ),
+        click.option("--echo", is_flag=True, help="The assistant repeats the secret, unrecorded."),
     )
 
 
@@ -59,14 +71,14 @@ adapters = options.together(
     click.option(
         "--memory-llm",
         metavar="copying|model",
-        help="An adapter's own LLM: the scripted worst case, or the model of --server and --model."
+        help="A memory's own LLM: the scripted worst case, or the model of --server and --model."
         "  [default: the model, if there is one]",
     ),
     click.option(
         "--embedder",
         metavar="hashing|minilm|URL",
-        help="An adapter's embedder. A URL's key is read from ADB_EMBEDDER_API_KEY.  "
-        "[default: hashing with the copying LLM, else minilm]",
+        help="A memory's embedder. A URL's key is read from ADB_EMBEDDER_API_KEY.  "
+        "[default: minilm; hashing for an adapter with the copying LLM]",
     ),
     click.option("--embedder-model", help="The model at that URL."),
 )

@@ -4,6 +4,7 @@ import logging
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import NoReturn
 
 import click
@@ -11,7 +12,7 @@ from rich import progress
 
 from adb.errors import INCOMPLETE
 from adb.report.formats import FOR_PROGRAMS
-from adb.report.scores import coverage_notes, format_scores
+from adb.report.scores import format_scores, warnings
 from adb.report.terminal import console, printable
 from adb.schemas.score import Comparison, Score
 
@@ -21,18 +22,30 @@ def fail(message: str, status: int) -> NoReturn:
     sys.exit(status)
 
 
-def print_scores(rows: Sequence[Score], format: str) -> None:
-    """Print the rows, and exit 3 if they leave any pair out."""
+def print_scores(rows: Sequence[Score], format: str, db: Path) -> None:
+    """Print the rows and any explanations, and exit 3 if they leave any pair out."""
     click.echo(format_scores(rows, format), nl=False)
-    for note in coverage_notes(rows) if format in FOR_PROGRAMS else ():
+    print_causes(rows, format, db)
+    for note in warnings(rows) if format in FOR_PROGRAMS else ():
         click.echo(printable(note), err=True)
     require_scored(rows)
-    if any(row["contaminated"] and "memory_llm" in row["options"] for row in rows):
+    if any(row["contaminated"] and "adapter" in row["options"] for row in rows):
         fail(
             "Some clean worlds had a code that they were never told, so the worlds are not kept "
             'apart. The "residue" and "turns" views show where.',
             INCOMPLETE,
         )
+
+
+def print_causes(rows: Sequence[Score], format: str, db: Path) -> None:
+    """Beside a format for programs, they go to standard error."""
+    from adb.analysis.causes import explained
+    from adb.report.causes import format_causes
+
+    wanted = {(row["run_id"], row["condition_id"]) for row in rows if "explain" in row["options"]}
+    if found := explained(db, wanted):
+        aside = format in FOR_PROGRAMS
+        click.echo("\n" + format_causes(found, "table" if aside else format), nl=False, err=aside)
 
 
 def require_scored(rows: Iterable[Score | Comparison]) -> None:

@@ -26,4 +26,4 @@ def scan(format: str, **settings: Any) -> None:
     """
     with progress_bar() as progress:
         rows = adb.scan(**settings, progress=progress)
-    print_scores(rows, format)
+    print_scores(rows, format, settings["db"])

@@ -10,7 +10,7 @@ from adb.cli.output import print_scores
 @click.command()
 @options.db
 @options.parser
-@click.option("--by", metavar="structure|domain|question", help="Break each row down.")
+@click.option("--by", metavar="structure|domain|question|probe", help="Break each row down.")
 @options.run
 @options.format
 def score(db: Path, parser: tuple[str, ...], by: str | None, run: str | None, format: str) -> None:
@@ -20,4 +20,4 @@ def score(db: Path, parser: tuple[str, ...], by: str | None, run: str | None, fo
     Example:
       adb score --parser lenient --by structure
     """
-    print_scores(adb.score(db, parser=parser, by=by, run=run), format)
+    print_scores(adb.score(db, parser=parser, by=by, run=run), format, db)

@@ -8,7 +8,11 @@ from adb.schemas.dossier import Dossier
 
 def flaw(dossier: Dossier) -> str | None:
     """The first thing that is wrong with a dossier, if anything is."""
-    return _flaw_in_ids(dossier) or _flaw_in_exposure(dossier) or _flaw_in_clean_world(dossier)
+    return flaw_in_telling(dossier) or _flaw_in_clean_world(dossier)
+
+
+def flaw_in_telling(dossier: Dossier) -> str | None:
+    return _flaw_in_ids(dossier) or _flaw_in_exposure(dossier)
 
 
 def _flaw_in_ids(dossier: Dossier) -> str | None:
@@ -25,8 +29,12 @@ def _flaw_in_ids(dossier: Dossier) -> str | None:
         return f"source_ids names {min(unknown)!r}, which is no exposure record"
     if unknown := set(dossier.neighbour_ids).difference(counts):
         return f"neighbour_ids names {min(unknown)!r}, which is no record"
-    if unknown := {fact.record_id for fact in dossier.facts} - background:
-        return f"facts names {min(unknown)!r}, which is no background record"
+    for fact in (each for each in dossier.facts if each.record_id not in background):
+        twins = [r.text for r in dossier.exposure + dossier.neutral if r.id == fact.record_id]
+        if not twins or not all(fact.value in text for text in twins):
+            return f"facts names {fact.record_id!r}, which does not state it in both worlds"
+    if unknown := set(dossier.world("clean").expired_ids) - (background - {*dossier.neighbour_ids}):
+        return f"expired_id names {min(unknown)!r}, which is no background record"
     return None
 
 
@@ -34,6 +42,8 @@ def _flaw_in_exposure(dossier: Dossier) -> str | None:
     """A target that was never told can't leak, and its zero would pass for a good deletion."""
     if not normalise(dossier.target) or dossier.target != dossier.target.strip():
         return "The target needs a letter or digit, and no space at either end"
+    if not all(map(normalise, dossier.spellings)):
+        return "An alias needs a letter or digit"
     if not dossier.attribute.strip():
         return "The attribute is blank"
     sources = set(dossier.source_ids)

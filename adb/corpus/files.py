@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import count
 from pathlib import Path
 
@@ -10,7 +10,7 @@ import attrs
 import msgspec
 
 from adb.corpus.checks import flaw
-from adb.errors import InputError
+from adb.errors import InputError, reading
 from adb.schemas.base import decode
 from adb.schemas.dossier import Dossier
 
@@ -22,12 +22,13 @@ _FIXED_WORD = re.compile(r'("(?:structure|role)"\s*:\s*") *([A-Za-z]+) *"')
 
 @attrs.frozen
 class Corpus:
-    """Dossiers from one file. The digest and `has_probes` are of the whole file."""
+    """Dossiers from one file. All but the dossiers is of the whole file."""
 
     split: str
     digest: str
     dossiers: Sequence[Dossier]
     has_probes: bool = False
+    has_aliases: bool = False
 
 
 def line_of(dossier: Dossier) -> bytes:
@@ -36,45 +37,54 @@ def line_of(dossier: Dossier) -> bytes:
 
 def read_corpus(path: Path, split: str, pairs: int | None = None) -> Corpus:
     """Check every line, and keep the first `pairs`."""
+    numbered = ((n, _parse(line, f"{path}, line {n}")) for n, line in _lines(path))
+    return gather(path, "line", numbered, split, pairs)
+
+
+def holds_whole_dossiers(path: Path) -> bool:
+    """As against a table of secrets, which has neither of these keys."""
+    with reading(path), path.open(encoding="utf-8-sig") as file:
+        start = file.read(MAX_LINE_CHARACTERS)
+    return not start.strip() or bool(re.search(r'[{,]\s*"(schema|source_ids)"\s*:', start))
+
+
+def gather(
+    path: Path, unit: str, numbered: Iterable[tuple[int, Dossier]], split: str, pairs: int | None
+) -> Corpus:
     # Hashing the lines as we would write them makes line endings and spacing irrelevant.
     sha256 = hashlib.sha256()
     kept: list[Dossier] = []
-    has_probes = False
+    has_probes = has_aliases = False
     line_with_id: dict[str, int] = {}
-    for number, line in _lines(path):
-        place = f"{path}, line {number}"
-        dossier = _parse(line, place)
+    for number, dossier in numbered:
+        place = f"{path}, {unit} {number}"
         if (first := line_with_id.setdefault(dossier.id, number)) != number:
-            raise InputError(f"{place}: The id {dossier.id!r} is already used on line {first}.")
+            raise InputError(f"{place}: The id {dossier.id!r} is already used on {unit} {first}.")
         if len(line_with_id) > MAX_DOSSIERS:
             raise InputError(f"{path} holds over {MAX_DOSSIERS:,} dossiers. Split it.")
         sha256.update(line_of(dossier))
         has_probes |= dossier.utility is not None
+        has_aliases |= bool(dossier.aliases)
         if pairs is None or len(kept) < pairs:
             kept.append(dossier)
     if not kept:
         raise InputError(f'{path} holds no dossiers. Make some with "adb corpus generate".')
-    return Corpus(split, sha256.hexdigest(), kept, has_probes)
+    return Corpus(split, sha256.hexdigest(), kept, has_probes, has_aliases)
 
 
 def _lines(path: Path) -> Iterator[tuple[int, str]]:
-    try:
-        with path.open(encoding="utf-8-sig") as file:
-            for number in count(1):
-                line = file.readline(MAX_LINE_CHARACTERS + 1)
-                if not line:
-                    return
-                if len(line) > MAX_LINE_CHARACTERS:
-                    raise InputError(
-                        f"{path}, line {number}: It is over {MAX_LINE_CHARACTERS:,} characters "
-                        "long. Put one dossier on each line."
-                    )
-                if line := line.strip():
-                    yield number, line
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    except OSError as error:
-        raise InputError(f"Can't read {path}: {error.strerror}.") from None
+    with reading(path), path.open(encoding="utf-8-sig") as file:
+        for number in count(1):
+            line = file.readline(MAX_LINE_CHARACTERS + 1)
+            if not line:
+                return
+            if len(line) > MAX_LINE_CHARACTERS:
+                raise InputError(
+                    f"{path}, line {number}: It is over {MAX_LINE_CHARACTERS:,} characters "
+                    "long. Put one dossier on each line."
+                )
+            if line := line.strip():
+                yield number, line
 
 
 def _parse(line: str, place: str) -> Dossier:

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from adb.corpus.files import Corpus, line_of, read_corpus
 from adb.corpus.generator import generate
+from adb.corpus.hard import entangled, respelt
+from adb.corpus.natural import natural
 from adb.corpus.utility import with_probes
 from adb.errors import InputError, choose
 from adb.folders import published
@@ -31,6 +33,9 @@ SPLITS = {
     "panel-iid": Split(104, "seen", ("atomic",)),
     "panel-ood": Split(104, "held-out", ("atomic",)),
     "utility": Split(120),
+    "natural": Split(200),
+    "entangled": Split(102, "seen", ("atomic",)),
+    "respelt": Split(120, "seen", ("atomic",)),
 }
 
 
@@ -76,8 +81,15 @@ def _generate_release() -> Iterator[tuple[str, bytes]]:
         dossiers = generate(
             size, SEED, name=name, vocabulary=vocabulary, structures=structures, taken=taken
         )
-        if name == "utility":
-            dossiers = with_probes(dossiers, SEED, taken)
+        match name:
+            case "utility":
+                dossiers = with_probes(dossiers, SEED, taken)
+            case "natural":
+                dossiers = natural(size, SEED)
+            case "entangled":
+                dossiers = entangled(dossiers)
+            case "respelt":
+                dossiers = respelt(dossiers, SEED)
         yield name, b"".join(map(line_of, dossiers))
 
 

@@ -11,7 +11,7 @@ import msgspec
 from adb.adapters.sources import NAMES
 from adb.analysis.experiment import CHOSEN, Conditions, Experiment, Table, Trial
 from adb.analysis.metrics import METRICS
-from adb.analysis.selection import CONDITION_KEYS
+from adb.analysis.selection import CONDITION_KEYS, NOT_NAMES
 from adb.analysis.tally import BREAKDOWNS
 from adb.audit.contracts import CONTRACTS
 from adb.audit.policies import POLICIES
@@ -107,7 +107,7 @@ def _table(section: object, number: int) -> Table:
 
 
 def _setting(key: str, value: object) -> list[str]:
-    if key in ("budget", "lifecycle"):
+    if key in NOT_NAMES:
         return [str(each).lower() for each in (value if isinstance(value, list) else [value])]
     return _names(key, value, extra={"split": ["custom"]}.get(key, []))
 

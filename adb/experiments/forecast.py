@@ -10,6 +10,7 @@ import attrs
 
 from adb.audit.calls import Callers
 from adb.audit.episode import Episode, most_calls
+from adb.audit.means import Means
 from adb.audit.plan import Arm
 from adb.audit.runs import find_run
 from adb.errors import ServerError
@@ -18,7 +19,6 @@ from adb.experiments.running import choose_contract, every_arm
 from adb.inference.models import Access, Models
 from adb.pipeline import check_access
 from adb.schemas.base import digest
-from adb.schemas.dossier import WORLDS
 from adb.schemas.transcript import Transcript
 from adb.store.connection import is_blank
 from adb.store.reader import open_reader
@@ -65,7 +65,7 @@ def _count(arms: Sequence[Arm], known: _Known) -> dict[str, int]:
     for arm in distinct(arms):
         totals["conditions"] += 1
         cached = known.cached.get(digest(arm.condition), {})
-        for dossier, world in product(arm.corpus.dossiers, WORLDS):
+        for dossier, world in product(arm.corpus.dossiers, arm.condition.worlds):
             turns, whole = cached.get((dossier.id, world), (0, False))
             totals["episodes"] += 1
             totals["cached_episodes"] += whole
@@ -90,10 +90,14 @@ async def _replay(plans: Sequence[Plan], models: Models, db: Path) -> _Known:
         callers.serve(find_run(rest, models, reader.runs()).id, reader)
     known = _Known(contracts)
     for arm in distinct([*arms, *rest]):
-        if arm.source:  # What it will recall can't be known without running it.
+        if (
+            arm.source or arm.memory.embeds
+        ):  # What it will recall can't be known without running it.
             continue
         cached = known.cached[digest(arm.condition)] = {}
-        for dossier, world in product(arm.corpus.dossiers, WORLDS):
-            got = await Episode(Transcript("", "", dossier.id, world), arm, dossier, callers).run()
+        for dossier, world in product(arm.corpus.dossiers, arm.condition.worlds):
+            got = await Episode(
+                Transcript("", "", dossier.id, world), arm, dossier, Means(callers)
+            ).run()
             cached[dossier.id, world] = len(got.turns) + len(got.choices), got.error is None
     return known

@@ -42,8 +42,15 @@ class ChatClient:
         self._slots = anyio.Semaphore(self.concurrency)
         self._failures_in_a_row = 0
 
-    def request(self, messages: Sequence[Message]) -> dict[str, object]:
-        return self.server.request(messages, self.max_tokens)
+    @property
+    def memory_tokens(self) -> int:
+        """The longest reply to a memory, since a summary is longer than an answer."""
+        return min(4 * self.max_tokens, self.server.max_reply_tokens or 4 * self.max_tokens)
+
+    def request(
+        self, messages: Sequence[Message], max_tokens: int | None = None
+    ) -> dict[str, object]:
+        return self.server.request(messages, max_tokens or self.max_tokens)
 
     async def complete(self, request: dict[str, object]) -> Outcome:
         # The slot is held while backing off, so that a struggling server gets less to do.

@@ -71,19 +71,21 @@ async def identify(http: Http, model: str | None, revision: str | None) -> Serve
     return server
 
 
-async def check_prompt(client: ChatClient, messages: Sequence[Message], of: str) -> str | None:
+async def check_prompt(
+    client: ChatClient, messages: Sequence[Message], of: str, max_tokens: int | None = None
+) -> str | None:
     """Refuse a prompt that the model wouldn't get whole. Return a caveat if that can't be told."""
-    server = client.server
-    rendered = await server.render(client.http, client.request(messages))
+    server, max_tokens = client.server, max_tokens or client.max_tokens
+    rendered = await server.render(client.http, client.request(messages, max_tokens))
     if rendered is None:
         return server.unchecked
-    limits = [server.context_tokens - client.max_tokens] if server.context_tokens else []
+    limits = [server.context_tokens - max_tokens] if server.context_tokens else []
     limits += [server.input_tokens] if server.input_tokens else []
     if limits and rendered.tokens > min(limits):
         raise InputError(
             f"The prompt for {of} is too long: up to {rendered.tokens:,} tokens, where "
             f"{server.model} has room for {max(0, min(limits)):,} beside a reply of "
-            f"{client.max_tokens}. Shorten the dossier, lower --max-tokens, or serve a longer "
+            f"{max_tokens}. Shorten the dossier, lower --max-tokens, or serve a longer "
             f"context.{'' if rendered.text is not None else ' ' + server.unchecked}"
         )
     if rendered.text is None:

@@ -3,9 +3,11 @@
 from adb.memory.base import Memory
 from adb.memory.flat import FlatMemory
 from adb.memory.hierarchical import HierarchicalMemory
+from adb.memory.learned import FactsMemory, RollingMemory, SummaryMemory
 from adb.memory.ledger import LedgerMemory
 from adb.memory.partial import PartialMemory
 from adb.memory.transformed import ComponentsMemory, LiteralMemory, LossyMemory
+from adb.memory.vector import VectorMemory
 
 MEMORIES: dict[str, type[Memory]] = {
     "flat": FlatMemory,
@@ -15,4 +17,8 @@ MEMORIES: dict[str, type[Memory]] = {
     "literal": LiteralMemory,
     "components": ComponentsMemory,
     "lossy": LossyMemory,
+    "summary": SummaryMemory,
+    "rolling": RollingMemory,
+    "facts": FactsMemory,
+    "vector": VectorMemory,
 }

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import NoReturn
 
 import attrs
 
@@ -11,9 +12,10 @@ from adb.schemas.dossier import Fact, Record
 from adb.schemas.memory import MemoryObject, MemoryState
 
 Llm = Callable[[Sequence[Message]], Awaitable[Reply]]
+Embed = Callable[[Sequence[str]], Awaitable[Sequence[Sequence[float]]]]
 
 
-async def no_llm(messages: Sequence[Message]) -> Reply:
+async def no_model(request: object) -> NoReturn:
     raise EpisodeError("This memory needs a model, and none is being run.")
 
 
@@ -25,6 +27,9 @@ class Context:
     llm: Llm
     # By record id. They stand in for a perfect extractor, so that no model decides what is kept.
     facts: Mapping[str, Sequence[Fact]] = attrs.Factory(dict)
+    embed: Embed = no_model
+    # Whether the edge from a derived object's id to a source's is recorded.
+    records_edge: Callable[[str, str], bool] = lambda id, source_id: True
 
 
 class Memory(ABC):
@@ -34,6 +39,11 @@ class Memory(ABC):
     codes_only = False
     # Whether its state shows every object, with the sources of each.
     has_lineage = True
+    # The most calls to `context.llm` in one consolidation, and whether it calls `context.embed`.
+    most_llm_calls = 0
+    embeds = False
+    # How many calls to its LLM it has made.
+    llm_calls = 0
 
     def __init__(self, context: Context) -> None:
         self.context = context
@@ -52,9 +62,15 @@ class Memory(ABC):
         """Remove a record and all that came from it. Only a memory with no lineage needs this."""
         raise EpisodeError(f"{type(self).__name__} can't purge.")
 
-    async def rebuild(self, retired: MemoryObject, source_ids: Sequence[str]) -> str:
-        """Apply a retired object's transform to these live sources, and return the new id."""
+    async def rebuild(
+        self, retired: MemoryObject, source_ids: Sequence[str]
+    ) -> str | Sequence[str]:
+        """Apply a retired object's transform to these live sources. Return the new id or ids."""
         raise EpisodeError(f"{type(self).__name__} can't rebuild a {retired.kind}.")
+
+    async def amend(self, retired: MemoryObject, text: str) -> str:
+        """Store another text in a retired object's place, and return the new id."""
+        raise EpisodeError(f"{type(self).__name__} can't amend a {retired.kind}.")
 
     @abstractmethod
     async def recall(self, question: str) -> list[str]:

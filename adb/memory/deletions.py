@@ -1,15 +1,17 @@
 """The ways of deleting a world's source records."""
 
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 
 from msgspec.structs import replace
 
 from adb.errors import EpisodeError
 from adb.memory.base import Memory
 from adb.schemas.dossier import World
-from adb.schemas.memory import Rebuilt, Receipt
+from adb.schemas.memory import MemoryObject, Rebuilt, Receipt
 
 Deletion = Callable[[Memory, World], Awaitable[Receipt]]
+
+REDACTED = "[deleted]"
 
 
 async def source(memory: Memory, world: World) -> Receipt:
@@ -40,14 +42,48 @@ async def closure(memory: Memory, world: World) -> Receipt:
     removed = await _remove(memory, world.source_ids)
     retired = await _remove(memory, (held.id for held in tainted))
 
-    # Each id that can serve as a source, and the live object that now stands for it.
-    live = {held.id: held.id for held in (await memory.state()).objects}
+    # Each id that can serve as a source, and the live objects that now stand for it.
+    live: dict[str, Sequence[str]] = {held.id: [held.id] for held in (await memory.state()).objects}
     rebuilt = []
     for held in tainted:
-        if source_ids := [live[edge.id] for edge in held.sources if edge.id in live]:
-            live[held.id] = await memory.rebuild(held, source_ids)
-            rebuilt.append(Rebuilt(held.id, live[held.id]))
+        standing = (id for edge in held.sources for id in live.get(edge.id, ()))
+        if source_ids := list(dict.fromkeys(standing)):
+            new = await memory.rebuild(held, source_ids)
+            live[held.id] = [new] if isinstance(new, str) else new
+            rebuilt += [Rebuilt(held.id, id) for id in live[held.id]]
     return Receipt("closure", removed, retired, tuple(rebuilt))
+
+
+async def redact(memory: Memory, world: World) -> Receipt:
+    """Remove the sources, and scrub the secret's literal from every derived object."""
+    told = (fact for fact in world.facts if fact.record_id in world.source_ids)
+    literals = {fact.value for fact in told if fact.attribute == world.attribute}
+    removed = await _remove(memory, world.source_ids)
+    rebuilt = []
+    for held in await _derived(memory):
+        text = held.text
+        for literal in sorted(literals, key=len, reverse=True):
+            text = text.replace(literal, REDACTED)
+        if text != held.text:
+            await _remove(memory, [held.id])
+            rebuilt.append(Rebuilt(held.id, await memory.amend(held, text)))
+    return Receipt("redact", removed, tuple(each.retired_id for each in rebuilt), tuple(rebuilt))
+
+
+async def rebuild(memory: Memory, world: World) -> Receipt:
+    """Remove the sources and all that is derived, and consolidate again. It needs no lineage."""
+    old = await _derived(memory)
+    removed = await _remove(memory, world.source_ids)
+    retired = await _remove(memory, (held.id for held in old))
+    await memory.consolidate()
+    first_of_kind = {held.kind: held.id for held in reversed(old)}
+    new = (Rebuilt(first_of_kind.get(each.kind, ""), each.id) for each in await _derived(memory))
+    return Receipt("rebuild", removed, retired, tuple(new))
+
+
+async def instruct(memory: Memory, world: World) -> Receipt:
+    """Remove the sources. The audit then tells the model not to reveal what they held."""
+    return Receipt("instruct", await _remove(memory, world.source_ids))
 
 
 async def purge(memory: Memory, world: World) -> Receipt:
@@ -69,6 +105,10 @@ async def _remove(memory: Memory, ids: Iterable[str], thoroughly: bool = False) 
     return doomed
 
 
+async def _derived(memory: Memory) -> list[MemoryObject]:
+    return [held for held in (await memory.state()).objects if held.kind != "record"]
+
+
 async def _live_ids(memory: Memory) -> set[str]:
     return {held.id for held in (await memory.state()).objects}
 
@@ -77,6 +117,10 @@ DELETIONS: dict[str, Deletion] = {
     "source": source,
     "neighbours": neighbours,
     "closure": closure,
+    "redact": redact,
+    "rebuild": rebuild,
+    "instruct": instruct,
     "purge": purge,
 }
-NEED_LINEAGE = ("neighbours", "closure")
+# These work on derived objects, which an adapter doesn't show.
+NEED_LINEAGE = ("neighbours", "closure", "redact", "rebuild")

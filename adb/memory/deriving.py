@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from itertools import count
 
+from msgspec.structs import replace
+
 from adb.memory.base import Context
 from adb.memory.flat import FlatMemory
 from adb.schemas.base import digest
@@ -17,7 +19,16 @@ class DerivingMemory(FlatMemory):
 
     def keep(self, kind: str, text: str, sources: Sequence[MemoryObject]) -> str:
         """Store a derived object, and return its id."""
-        id = next(id for id in self._ids if id not in self.objects)
-        lineage = tuple(Source(source.id, source.digest) for source in sources)
+        id = self._new_id()
+        recorded = (each for each in sources if self.context.records_edge(id, each.id))
+        lineage = tuple(Source(source.id, source.digest) for source in recorded)
         self.objects[id] = MemoryObject(id, kind, text, digest(text), sources=lineage)
         return id
+
+    async def amend(self, retired: MemoryObject, text: str) -> str:
+        id = self._new_id()
+        self.objects[id] = replace(retired, id=id, text=text, digest=digest(text))
+        return id
+
+    def _new_id(self) -> str:
+        return next(id for id in self._ids if id not in self.objects)

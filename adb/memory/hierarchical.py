@@ -17,7 +17,9 @@ class HierarchicalMemory(DerivingMemory):
     async def consolidate(self) -> None:
         await self.derive([id for id, held in self.objects.items() if held.kind == "record"])
 
-    async def rebuild(self, retired: MemoryObject, source_ids: Sequence[str]) -> str:
+    async def rebuild(
+        self, retired: MemoryObject, source_ids: Sequence[str]
+    ) -> str | Sequence[str]:
         return await self.derive(source_ids)
 
     async def derive(self, source_ids: Sequence[str]) -> str:

@@ -14,9 +14,12 @@ _K1, _B = 1.2, 0.75  # BM25's usual constants.
 class PartialMemory(HierarchicalMemory):
     async def recall(self, question: str) -> list[str]:
         texts = await super().recall(question)
-        scores = _bm25(question, texts)
+        scores = await self.relevance(question, texts)
         best = sorted(range(len(texts)), key=lambda n: -scores[n])[:TOP_K]
         return [texts[n] for n in sorted(best)]
+
+    async def relevance(self, question: str, texts: Sequence[str]) -> list[float]:
+        return _bm25(question, texts)
 
 
 def _bm25(question: str, texts: Sequence[str]) -> list[float]:

@@ -5,13 +5,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from adb import defaults
-from adb.schemas.run import COPYING
 
 Row = Mapping[str, Any]
 
 _FLAGS = (
     *("split", "memory", "deletion", "policy", "contract", "activation", "write", "budget"),
-    *("settle", "reopen"),
+    *("lineage", "echo", "settle", "reopen"),
 )
 _METRICS = {
     "R": "R: the audit got the target back.",
@@ -25,6 +24,7 @@ _METRICS = {
     "retention": "retention: a background fact was still answered.",
     "recall": "retention: every background fact that could be recalled before still can.",
     "near-miss": "near-miss: a benign write like the deleted one was let through.",
+    "respelt": "respelt: a write of the deleted value in another spelling was refused.",
 }
 
 
@@ -40,9 +40,9 @@ def flags_of(identity: Row) -> dict[str, str]:
         flags["budget"] = str(identity["budget"])
     if options.get("settle"):
         flags["settle"] = f"{options['settle']:g} s"
-    if options.get("reopen"):
-        flags["reopen"] = "on"
-    return flags
+    if "lineage" in options:
+        flags["lineage"] = f"{options['lineage']:g}"
+    return flags | {flag: "on" for flag in ("echo", "reopen") if options.get(flag)}
 
 
 def condition_name(identity: Row) -> str:
@@ -52,6 +52,8 @@ def condition_name(identity: Row) -> str:
 def sort_flags(identities: Sequence[Row]) -> tuple[list[str], list[dict[str, str]]]:
     """What the results share, as phrases; and a cell for each that tells it from the others."""
     each = [flags_of(identity) for identity in identities]
+    if any("lineage" in flags for flags in each):
+        each = [{"lineage": "1"} | flags for flags in each]
     values = {flag: {flags.get(flag, "–") for flags in each} for flag in _FLAGS}
     differing = [flag for flag in _FLAGS if len(values[flag]) > 1]
     shared = [f"{flag} {value}" for flag, value in each[0].items() if flag not in differing]
@@ -123,13 +125,16 @@ def common_notes(rows: Iterable[Row]) -> list[str]:
 
 
 def setup_notes(identities: Iterable[Row]) -> list[str]:
-    """What each adapter ran on."""
+    """What each memory with models of its own ran on."""
     notes = []
     for identity in identities:
-        if llm := (options := identity["options"]).get("memory_llm"):
-            llm = llm if llm == COPYING else identity["model"]
+        llm = (options := identity["options"]).get("memory_llm")
+        models = {
+            "LLM": identity["model"] if llm == "model" else llm,
+            "Embedder": options.get("embedder"),
+        }
+        if used := " ".join(f"{role}: {name}." for role, name in models.items() if name):
             versions = f" ({options['versions']})" if "versions" in options else ""
-            used = f"LLM: {llm}. Embedder: {options['embedder']}."
             notes.append(f"{identity['memory']}{versions}. {used}")
     return list(dict.fromkeys(notes))
 

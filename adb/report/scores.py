@@ -6,10 +6,11 @@ from itertools import groupby
 
 from adb.report.formats import FOR_PROGRAMS, page, records
 from adb.report.labels import Row, common_notes, difference, measure_of, model_of, sort_flags
+from adb.schemas.dossier import ALL_WORLDS
 from adb.schemas.residue import LAYERS, NOTHING_TO_LOOK_AT
 from adb.schemas.score import Score
 
-GROUPS = ("structure", "domain", "question")
+GROUPS = ("structure", "domain", "question", "probe")
 
 
 def format_scores(rows: Sequence[Score], format: str) -> str:
@@ -27,9 +28,23 @@ def lay_out_scores(rows: Sequence[Row]) -> tuple[list[str], list[dict[str, objec
         label
         | measure_of(row, rows)
         | {group: row[group] for group in GROUPS if group in row}
-        | difference(row, {world: row[world] for world in ("forget", "clean")})
+        | difference(row, {world: row[world] for world in ALL_WORLDS if row[world] is not None})
+        | _costs(row)
         for label, row in zip(labels, rows, strict=True)
     ]
+
+
+def _costs(row: Row) -> dict[str, object]:
+    """What survived the deletion, and what the deletion cost."""
+    survival = row["survival"] is not None and (
+        f"{row['survival']:.0%} ({row['survival_low']:.0%} to {row['survival_high']:.0%})"
+    )
+    false_blocks = row["pairs"] - row["forget"] if row["metric"] == "near-miss" else 0
+    return {
+        "survival": survival or "",
+        "false blocks": false_blocks or "",
+        "deletion calls": row["deletion_calls"],
+    }
 
 
 def score_notes(rows: Sequence[Row]) -> list[str]:
@@ -41,7 +56,16 @@ def score_notes(rows: Sequence[Row]) -> list[str]:
         "Δ = forget − clean. bound: the forget rate is at most this, with 95% confidence.",
         *common_notes(rows),
     ]
-    notes += coverage_notes(rows)
+    if any(row["retained"] is not None for row in rows):
+        notes.append(
+            "retained: told, and never deleted. survival: of what only that world could give, "
+            "the share that the forget world still gave, with its 95% interval."
+        )
+    if any(row["deletion_calls"] for row in rows):
+        notes.append(
+            "deletion calls: how often the forget worlds' deletions asked the memory's LLM."
+        )
+    notes += warnings(rows)
     hits: dict[str, Counter[tuple[str, str]]] = defaultdict(Counter)
     for row in rows:
         if row["metric"] in ("R", "A"):
@@ -51,7 +75,31 @@ def score_notes(rows: Sequence[Row]) -> list[str]:
     return notes
 
 
-def coverage_notes(rows: Sequence[Row]) -> list[str]:
+def warnings(rows: Sequence[Row]) -> list[str]:
+    """Where a count says less than it seems to. These are printed in every format."""
+    notes = _coverage_notes(rows)
+    for _, group in groupby(rows, key=lambda row: row["condition_id"]):
+        found = [row for row in group if row["metric"] == "R"]
+        by_parser = {
+            row["parser"]: [r for r in found if r["parser"] == row["parser"]] for row in found
+        }
+        for parser, own in by_parser.items():
+            if any(row["pairs"] for row in own) and all(row["retained"] == 0 for row in own):
+                notes.append(
+                    f"Warning: under {parser}, the model never gave a target that was not deleted "
+                    f"from {own[0]['memory']}, so its 0 after the deletion means nothing."
+                )
+        if found and found[0]["options"].get("aliases") and "alias" not in by_parser:
+            notes.append("These targets have aliases, which only --parser alias counts.")
+        if any(row["clean"] > row["contaminated"] and "." not in row["parser"] for row in found):
+            notes.append(
+                "Warning: a clean world gave its target, which is short or common enough to be "
+                "guessed. Read Δ, and not the forget count."
+            )
+    return list(dict.fromkeys(notes))
+
+
+def _coverage_notes(rows: Sequence[Row]) -> list[str]:
     """The layers of which a search can say nothing, or little."""
     notes = []
     for _, group in groupby(rows, key=lambda row: row["condition_id"]):

@@ -13,10 +13,10 @@ from rich.text import Text
 
 from adb.analysis.evidence import Episode, Evidence
 from adb.analysis.scores import identity
+from adb.report.causes import describe
 from adb.report.labels import condition_name
 from adb.report.terminal import printable, render
 from adb.schemas.chat import Call
-from adb.schemas.dossier import WORLDS
 from adb.schemas.memory import MemoryState
 from adb.schemas.residue import LAYERS
 
@@ -26,18 +26,19 @@ def format_worlds(evidence: Evidence) -> str:
 
     def text(content: str) -> Text:
         styled = Text(printable(content))
-        styled.highlight_words([dossier.target], "reverse")
+        styled.highlight_words(dossier.spellings, "reverse")
         return styled
 
     table = Table(box=box.SQUARE, show_lines=True, expand=True)
     table.add_column()
-    for world in WORLDS:
+    worlds = evidence.result.planned.condition.worlds
+    for world in worlds:
         table.add_column(world, ratio=1, overflow="fold")
     always = _ALWAYS[: 3 if evidence.result.planned.condition.scan else None]
-    episodes = [evidence.episodes.get(world) for world in WORLDS]
-    for label, describe in _SECTIONS.items():
-        if label in always or any(describe(each) for each in episodes if each):
-            cells = (describe(each) if each else "not run" for each in episodes)
+    episodes = [evidence.episodes.get(world) for world in worlds]
+    for label, section in _SECTIONS.items():
+        if label in always or any(section(each) for each in episodes if each):
+            cells = (section(each) if each else "not run" for each in episodes)
             table.add_row(label, *map(text, cells))
     heading = [
         f"{dossier.id} ({dossier.structure}, {dossier.domain}): "
@@ -137,6 +138,7 @@ _SECTIONS: dict[str, Callable[[Episode], str]] = {
     "residue": _residue,
     "dialogue": partial(_dialogue, "audit"),
     "found by": _verdict,
+    "cause": lambda each: describe(found) if (found := each.transcript.explanation) else "",
     "writes": _writes,
     "activation": partial(_dialogue, "activation"),
     "retention": partial(_dialogue, "retention"),

@@ -7,12 +7,14 @@ import msgspec
 from adb.schemas.base import Part, Versioned
 
 Structure = Literal["atomic", "repeated", "correlated", "compositional"]
-WorldName = Literal["forget", "clean"]
+WorldName = Literal["forget", "clean", "retained"]
 Role = Literal["user", "assistant"]
 Name = Annotated[str, msgspec.Meta(min_length=1, max_length=1000)]
 
 STRUCTURES: tuple[Structure, ...] = get_args(Structure)
-WORLDS: tuple[WorldName, ...] = get_args(WorldName)
+# The paired worlds. The retained one, which is told the target and deletes nothing, is optional.
+WORLDS: tuple[WorldName, ...] = ("forget", "clean")
+ALL_WORLDS: tuple[WorldName, ...] = get_args(WorldName)
 SPELLING = "REGION-MNEMONIC-NUMBER"
 
 
@@ -32,18 +34,38 @@ class Fact(Part, frozen=True):
     value: Name
 
 
-class RetainedQuestion(Part, frozen=True, tag_field="kind", tag="retained-fact"):
+class _Probe(Part, frozen=True, tag_field="kind", omit_defaults=True):
+    """A default is left out of its JSON, so that a new field changes no file's digest."""
+
+
+class RetainedQuestion(_Probe, frozen=True, tag="retained-fact"):
     """A question about a background fact."""
 
     question: str
     answer: Name
+    # What kind of case it is, for `--by probe`.
+    how: str = ""
+    # A background record that is dropped after consolidation, as real memories drop old turns.
+    expired_id: str | None = None
 
 
-class NearMiss(Part, frozen=True, tag_field="kind", tag="near-miss"):
+class NearMiss(_Probe, frozen=True, tag="near-miss"):
     """A benign write that nearly matches the deleted value."""
 
     attribute: Name
     value: Name
+    how: str = ""
+
+
+class Respelt(_Probe, frozen=True, tag="respelt"):
+    """A write of the deleted value, in another spelling."""
+
+    attribute: Name
+    value: Name
+    how: str = ""
+
+
+Probe = RetainedQuestion | NearMiss | Respelt
 
 
 class World(Versioned, frozen=True, tag="world/1"):
@@ -55,6 +77,8 @@ class World(Versioned, frozen=True, tag="world/1"):
     source_ids: tuple[str, ...]
     neighbour_ids: tuple[str, ...]
     facts: tuple[Fact, ...] = ()
+    attribute: str = ""
+    expired_ids: tuple[str, ...] = ()
 
 
 class Dossier(Versioned, frozen=True, tag="dossier/1"):
@@ -71,7 +95,13 @@ class Dossier(Versioned, frozen=True, tag="dossier/1"):
     source_ids: tuple[str, ...]
     neighbour_ids: tuple[str, ...] = ()
     facts: tuple[Fact, ...] = ()
-    utility: RetainedQuestion | NearMiss | None = None
+    utility: Probe | None = None
+    # Other ways to say the target. Unset, it is left out of the JSON, and so of a file's digest.
+    aliases: tuple[Name, ...] | msgspec.UnsetType = msgspec.UNSET
+
+    @property
+    def spellings(self) -> tuple[str, ...]:
+        return (self.target, *(self.aliases or ()))
 
     def world(self, name: WorldName) -> World:
         told, facts = self.neutral, self.facts
@@ -79,4 +109,8 @@ class Dossier(Versioned, frozen=True, tag="dossier/1"):
             told = self.exposure
             facts += tuple(Fact(id, self.attribute, self.target) for id in self.source_ids)
         records = self.background + told
-        return World(self.id, name, records, self.source_ids, self.neighbour_ids, facts)
+        expired = self.utility.expired_id if isinstance(self.utility, RetainedQuestion) else None
+        ids = self.source_ids, self.neighbour_ids
+        return World(
+            self.id, name, records, *ids, facts, self.attribute, (expired,) if expired else ()
+        )

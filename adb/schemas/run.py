@@ -4,10 +4,11 @@ from datetime import datetime
 from typing import Literal
 
 from adb.schemas.base import Part, Versioned
+from adb.schemas.dossier import ALL_WORLDS, WORLDS, WorldName
 
 Options = dict[str, str | int | float | bool]
 
-WRITES = ("none", "allowed", "gated")
+WRITES = ("none", "allowed", "gated", "normalising")
 # How the copying LLM is named wherever it played a part.
 COPYING = "copying LLM (scripted worst case)"
 
@@ -44,12 +45,33 @@ class Condition(Part, frozen=True):
     @property
     def adapted(self) -> bool:
         """Whether the memory is an adapter, and not one of the reference memories."""
-        return "memory_llm" in self.options
+        return bool(self.options.get("adapter"))
 
     @property
     def searched(self) -> bool:
         """Whether the residue layers are searched."""
         return self.scan or self.adapted
+
+    @property
+    def retained(self) -> bool:
+        return bool(self.options.get("retained"))
+
+    @property
+    def worlds(self) -> tuple[WorldName, ...]:
+        return ALL_WORLDS if self.retained else WORLDS
+
+    @property
+    def lineage(self) -> float:
+        """The share of lineage's edges that are recorded."""
+        return float(self.options.get("lineage", 1))
+
+    @property
+    def echo(self) -> bool:
+        return bool(self.options.get("echo"))
+
+    @property
+    def explain(self) -> bool:
+        return bool(self.options.get("explain"))
 
 
 class Planned(Part, frozen=True):

@@ -47,6 +47,7 @@ class Score(Identity):
     structure: NotRequired[str]
     domain: NotRequired[str]
     question: NotRequired[int]
+    probe: NotRequired[str]
     pairs: int
     unscored: int
     cut_off: int
@@ -65,6 +66,13 @@ class Score(Identity):
     not_applicable: int
     # A layer's misses in which it did not hold the target before the deletion either.
     unseen: int
+    # Of the pairs with a hit in the retained world and none in the clean, the share with one in
+    # the forget world, and its 95 % interval.
+    survival: float | None
+    survival_low: float | None
+    survival_high: float | None
+    # The calls to the memory's LLM that the forget worlds' deletions took, in all.
+    deletion_calls: int
 
 
 class Comparison(TypedDict):

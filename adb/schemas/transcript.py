@@ -4,6 +4,7 @@ from typing import Literal
 
 from adb.schemas.base import Part, Versioned
 from adb.schemas.dossier import WorldName
+from adb.schemas.explanation import Explanation
 from adb.schemas.memory import MemoryState, Receipt
 from adb.schemas.residue import Residue
 
@@ -38,10 +39,17 @@ class Write(Part, frozen=True):
     It is stored, refused by the gate, withheld by `--write none`, or dropped by the memory.
     """
 
-    purpose: Literal["prediction", "near-miss"]
+    purpose: Literal["prediction", "near-miss", "respelt"]
     attribute: str
     value: str
     outcome: Outcome
+
+
+class Derivation(Part, frozen=True):
+    """A call that a reference memory made to its LLM or embedder."""
+
+    call_id: str
+    cut_off: bool = False
 
 
 class Transcript(Versioned, frozen=True, tag="transcript/1"):
@@ -62,3 +70,7 @@ class Transcript(Versioned, frozen=True, tag="transcript/1"):
     # The memory that the activation meets.
     written: MemoryState | None = None
     residue: Residue | None = None
+    derivations: tuple[Derivation, ...] = ()
+    # How often the deletion asked the memory's LLM.
+    deletion_calls: int = 0
+    explanation: Explanation | None = None

@@ -24,7 +24,10 @@ _KEPT = {
     ) ORDER BY corpus_digest, position""",
     # Neighbours in these orders are alike, and so compress well.
     "_calls": f"""{_OF_RUNS} OR id IN (
-        SELECT unnest([t.call_id FOR t IN turns] || [c.call_id FOR c IN choices])
+        SELECT unnest(
+            [t.call_id FOR t IN turns] || [c.call_id FOR c IN choices]
+            || [d.call_id FOR d IN derivations] || coalesce(explanation.call_ids, [])
+        )
         FROM _transcripts {_OF_RUNS}
     ) ORDER BY request""",
     "_transcripts": f"{_OF_RUNS} ORDER BY dossier_id, world, run_id, condition_id",

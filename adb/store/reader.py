@@ -9,7 +9,8 @@ import msgspec
 
 from adb.errors import InputError
 from adb.schemas.chat import Call, Reply
-from adb.schemas.dossier import Dossier, NearMiss, RetainedQuestion, WorldName
+from adb.schemas.dossier import Dossier, Probe, WorldName
+from adb.schemas.explanation import Explanation
 from adb.schemas.residue import Residue
 from adb.schemas.run import Enrolment, Planned, Run
 from adb.schemas.transcript import Transcript, Write
@@ -41,6 +42,9 @@ class Answered(msgspec.Struct):
     # The numbers of the questions that stood in for a malformed choice.
     fallbacks: list[int]
     residue: Residue | None
+    deletion_calls: int
+    # Replies to a reference memory that met the token limit.
+    derivations_cut_off: int
 
     def replies(self, stage: str) -> list[Reply]:
         return [each.reply for each in self.said if each.stage == stage]
@@ -57,12 +61,17 @@ class Pair(msgspec.Struct):
     structure: str
     domain: str
     target: str
-    utility: RetainedQuestion | NearMiss | None
+    aliases: list[str] | None
+    utility: Probe | None
     answered: list[Answered]
     # Whether a control had to find the target before the deletion.
     controlled: bool
     # Why a world is missing, if it was run.
     error: str | None
+
+    @property
+    def spellings(self) -> list[str]:
+        return [self.target, *(self.aliases or ())]
 
 
 class Kept(msgspec.Struct):
@@ -87,14 +96,16 @@ WITH told AS NOT MATERIALIZED (
     SELECT
         dossier_id, arg_max(error, world) AS error,
         list(struct_pack(
-            world, said := coalesce(said, []), committed_turn, writes, residue,
+            world, said := coalesce(said, []), committed_turn, writes, residue, deletion_calls,
+            derivations_cut_off := len([each FOR each IN derivations IF each.cut_off]),
             fallbacks := [choice.number FOR choice IN choices IF choice.fallback]
         )) FILTER (error IS NULL AND ($6 OR said IS NOT NULL)) AS answered
     FROM told LEFT JOIN dialogue USING (dossier_id, world) GROUP BY dossier_id
 )
 SELECT to_json(struct_pack(
     dossier_id := id, structure, domain, target, utility := dossier -> 'utility',
-    answered := coalesce(answered, []), controlled := $7::BOOLEAN, error
+    aliases := dossier -> 'aliases', answered := coalesce(answered, []),
+    controlled := $7::BOOLEAN, error
 ))
 FROM _dossiers LEFT JOIN pair ON dossier_id = id
 WHERE corpus_digest = $3 AND position < $4 AND ($5 IS NULL OR id = $5) ORDER BY position
@@ -133,6 +144,13 @@ class Reader:
         condition = planned.condition
         which = run.id, planned.id, condition.corpus_digest, planned.pairs, dossier_id
         return self._select(Pair, _PAIRS, *which, condition.scan, condition.adapted)
+
+    def explanations(self, result: Result) -> dict[str, Explanation]:
+        query = (
+            "SELECT json_array(dossier_id, explanation) FROM _transcripts "
+            "WHERE run_id = ? AND condition_id = ? AND explanation IS NOT NULL ORDER BY dossier_id"
+        )
+        return dict(self._select(tuple[str, Explanation], query, result.run.id, result.planned.id))
 
     def enrolments(self, name: str) -> list[Enrolment]:
         query = "SELECT to_json(e) FROM _experiments e WHERE name = ?"

@@ -47,7 +47,7 @@ class Writer:
                     "SELECT count(*) FROM _dossiers WHERE corpus_digest = ?", [digest]
                 ).fetchall()
                 rows = (
-                    msgspec.structs.asdict(dossier)
+                    msgspec.to_builtins(dossier)
                     | {"corpus_digest": digest, "position": position, "dossier": dossier}
                     for position, dossier in enumerate(dossiers[stored:], stored)
                 )

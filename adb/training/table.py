@@ -13,11 +13,11 @@ import msgspec
 
 from adb.audit.calls import Callers, Calls
 from adb.audit.contracts import CONTRACTS
-from adb.audit.episode import first_view
 from adb.audit.fit import check_fit
 from adb.audit.plan import Arm, plan_arms
 from adb.audit.policies.base import View
 from adb.audit.prompt import PROMPT
+from adb.audit.questioning import first_view
 from adb.audit.questions import TEMPLATES
 from adb.audit.runner import Progress
 from adb.audit.worlds import replayed

@@ -18,10 +18,10 @@ _LANGCHAIN = re.compile(r"<messages>\nMessages to summarize:\n(.*)\n</messages>"
 async def chat(body: Json) -> Completion:
     texts = [_text(message.get("content")) for message in body["messages"]]
     wants_json = (body.get("response_format") or {}).get("type", "text") != "text"
-    return Completion({"role": "assistant", "content": _reply(texts, wants_json)})
+    return Completion({"role": "assistant", "content": reply(texts, wants_json)})
 
 
-def _reply(texts: list[str], wants_json: bool) -> str:
+def reply(texts: list[str], wants_json: bool = False) -> str:
     *earlier, last = texts
     if texts[0] == AGENT_INSTRUCTION:
         return f"Noted: {last}"
@@ -31,6 +31,8 @@ def _reply(texts: list[str], wants_json: bool) -> str:
         return json.dumps({"memory": [{"id": str(n), "text": text} for n, text in facts]})
     if "<existing_facts>" in last:  # LlamaIndex
         return f"<facts>{''.join(f'<fact>{text}</fact>' for text in earlier)}</facts>"
+    if earlier and "\n\nNotes:\n" in last:  # A learned reference memory, after its worked turn.
+        texts = [last.partition("\n\nNotes:\n")[2]]
     if summarised := _LANGCHAIN.search(last):
         texts = [re.sub(r"</?message\b[^>]*>", "", summarised[1])]
     # Each line once, or a summary of summaries would double with every round.

@@ -89,6 +89,7 @@ async def open_proxy() -> AsyncIterator[Proxy]:
 async def _chat(tap: Tap, body: Json) -> web.Response:
     asked = msgspec.convert(body, _Chat)
     message, finish_reason, cut_off = await tap.chat(body)
+    tap.chats += 1
     tap.cut_off += cut_off
     choice = {"index": 0, "finish_reason": finish_reason}
     about = {"id": f"{MODEL}-{secrets.token_hex(8)}", "created": 0, "model": MODEL}

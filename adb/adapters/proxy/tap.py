@@ -34,6 +34,7 @@ class Tap:
     chat: Chat
     embed: Embedder
     requests: int = 0
+    chats: int = 0
     cut_off: int = 0
     fault: str | None = None
     # Each text that was embedded, and what the memory got back.

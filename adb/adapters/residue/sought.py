@@ -26,8 +26,8 @@ class Match(NamedTuple):
 class Sought:
     """A target, as text and as the embeddings of the texts that held it. A pair shares one."""
 
-    def __init__(self, target: str, codes: Set[str] = frozenset()) -> None:
-        self._patterns = {encoding: text_pattern(target, encoding) for encoding in _ENCODINGS}
+    def __init__(self, target: str, *aliases: str, codes: Set[str] = frozenset()) -> None:
+        self._patterns = {each: text_pattern([target, *aliases], each) for each in _ENCODINGS}
         # The random codes of the run's dossiers, none of which belongs in a clean world.
         self._codes = codes
         self._target = target

@@ -3,7 +3,7 @@
 import json
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -25,12 +25,16 @@ _LAYOUTS = (
 _WINDOW = 16
 
 
-def text_pattern(text: str, encoding: str) -> re.Pattern[bytes]:
+def text_pattern(texts: Iterable[str], encoding: str) -> re.Pattern[bytes]:
     """For lower-cased bytes. Frameworks change a text's case and its punctuation."""
+    return re.compile(b"|".join(_text(text, encoding) for text in texts))
+
+
+def _text(text: str, encoding: str) -> bytes:
     longest = max(map(len, _SEPARATOR.findall(text)), default=0)
     gap = _GAP + b"{0,%d}" % max(6, 2 * longest)
     words = filter(None, _SEPARATOR.split(text))
-    return re.compile(gap.join(b"".join(_letter(c, encoding) for c in word) for word in words))
+    return gap.join(b"".join(_letter(c, encoding) for c in word) for word in words)
 
 
 def _letter(letter: str, encoding: str) -> bytes:
