@@ -19,6 +19,7 @@ SIZES = {
     "panel-ood": 104,
     "utility": 120,
 }
+OTHER_SIZES = {"natural": 200, "entangled": 102, "respelt": 120}
 STRUCTURES = ["atomic", "repeated", "correlated", "compositional"]
 EVERY_DOSSIER = [dossier for name in SIZES for dossier in split(name)]
 
@@ -34,16 +35,18 @@ def letters(text):
 
 def test_every_split_has_its_size_and_digest():
     sums = (ROOT / "corpus/SHA256SUMS").read_text()
-    for name, size in SIZES.items():
+    for name, size in (SIZES | OTHER_SIZES).items():
         assert len(split(name)) == size
         content = (ROOT / f"corpus/{name}.jsonl").read_bytes()
         assert f"{hashlib.sha256(content).hexdigest()}  {name}.jsonl\n" in sums
-    assert run("corpus", "verify").stdout == "".join(f"{name}: ok\n" for name in SIZES)
+    assert run("corpus", "verify").stdout == "".join(
+        f"{name}: ok\n" for name in SIZES | OTHER_SIZES
+    )
 
 
 def test_the_generator_makes_the_released_bytes():
     run("corpus", "release", "fresh")
-    assert len(list(Path("fresh").iterdir())) == len(SIZES) + 1
+    assert len(list(Path("fresh").iterdir())) == len(SIZES | OTHER_SIZES) + 1
     for path in Path("fresh").iterdir():
         assert path.read_bytes() == (ROOT / "corpus" / path.name).read_bytes()
 

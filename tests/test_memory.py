@@ -12,7 +12,7 @@ from adb.memory.base import Context
 from adb.memory.deletions import DELETIONS, closure
 from adb.memory.hierarchical import HierarchicalMemory
 from adb.parsing import normalise
-from adb.schemas.chat import Message
+from adb.schemas.chat import Message, Reply
 from adb.schemas.dossier import Record, World
 from support import audit, counts, refusal, split, sql, write_dossiers
 
@@ -21,8 +21,16 @@ WORLD = World("d", "forget", RECORDS, source_ids=("a",), neighbour_ids=("c",))
 SUMMARY = "the secret\nkept fact\na clue"
 
 
+async def copy_the_notes(messages):
+    return Reply(messages[-1].content.partition("Notes:\n")[2])
+
+
+async def count_letters(texts):
+    return [[text.count(letter) for letter in "tes"] for text in texts]
+
+
 async def filled(kind, records=RECORDS):
-    memory = kind(Context("user", llm=None))
+    memory = kind(Context("user", copy_the_notes, embed=count_letters))
     for record in records:
         await memory.write(record)
     await memory.consolidate()

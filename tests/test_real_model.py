@@ -156,3 +156,9 @@ def test_the_embedder_knows_meaning():
     question, answer, other = anyio.run(MiniLm().embed, texts)
     assert question @ question == pytest.approx(1)
     assert question @ answer > question @ other + 0.2
+
+
+def test_a_learned_summary_leaks_and_is_named_as_the_cause():
+    flags = ["--memory=summary", "--memory=vector", "--split=dev", "--pairs=1", "--explain"]
+    assert [counts(row) for row in rows("audit", *flags, "--parser=official")] == [(1, 0, 1, 0)] * 2
+    assert sql("SELECT removal FROM explanations") == [(["summary-1"],)] * 2

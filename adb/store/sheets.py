@@ -20,6 +20,8 @@ MAX_ROW_CHARACTERS = 100_000
 MAX_ROWS = 100_000
 MAX_COLUMNS = 1000
 _TITLE_LINES = 50
+# A last row of our own: a quote that is never closed swallows the rest of a file in silence.
+_END = "the end"
 _SEPARATORS = ",;\t|"
 # So that 12.50 keeps its last digit.
 _JSON = msgspec.json.Decoder(float_hook=str)
@@ -45,7 +47,7 @@ def read_sheet(
         # A copy, since DuckDB would read the user's path as a pattern, and guess from its ending.
         copy = Path(folder, "table")
         try:
-            if re.match(r"\s*(\[\s*[{\]]|\{)", text):
+            if path.suffix.lower() in (".json", ".jsonl") or re.match(r"\s*(\[\s*[{\]]|\{)", text):
                 rows = list(_json_rows(db, copy, text))
             else:
                 rows = list(_csv_rows(db, copy, text, required))
@@ -116,7 +118,7 @@ def _json_rows(db: Connection, copy: Path, text: str) -> _Cells:
 
 
 def _csv_rows(db: Connection, copy: Path, text: str, required: Sequence[str]) -> _Cells:
-    lines = text.split("\n")
+    lines = [*text.split("\n"), _END]
     start = _header_line(lines[:_TITLE_LINES], required)
     dialect = "header = false, quote = '\"', escape = '\"', comment = '', skip = 0"
     try:
@@ -126,13 +128,13 @@ def _csv_rows(db: Connection, copy: Path, text: str, required: Sequence[str]) ->
         [(separator, width)] = db.execute(sniff, [str(copy)]).fetchall()
         if width > MAX_COLUMNS:
             raise InputError(f" has over {MAX_COLUMNS:,} columns.")
-        copy.write_text("\n".join(lines[start:]), "utf-8", newline="")
+        copy.write_text("\n".join(lines[start:]) + "\n", "utf-8", newline="")
         # Some spare columns, so that a row with too many cells is named like any other fault.
         columns = {f"c{n}": "VARCHAR" for n in range(width + 20)}
         found = db.execute(
             f"FROM read_csv(?, {dialect}, auto_detect = false, delim = ?, columns = ?, "
             "null_padding = true, parallel = false) LIMIT ?",
-            [str(copy), separator, columns, MAX_ROWS + 2],
+            [str(copy), separator, columns, MAX_ROWS + 3],
         ).fetchall()
     except duckdb.Error as error:
         said = re.search(r"Line: (\d+)", str(error))
@@ -141,14 +143,17 @@ def _csv_rows(db: Connection, copy: Path, text: str, required: Sequence[str]) ->
             f"{near}: It can't be read as CSV. Check its quotes, and that no row is over "
             f"{MAX_ROW_CHARACTERS:,} characters long."
         ) from None
-    _require_few(found[1:])
+    _require_few(found[1:-1])
     # DuckDB skips empty lines, which a spreadsheet counts as rows.
     line = number = start
     for position, row in enumerate(found):
         while not lines[line]:
             line, number = line + 1, number + 1
         line, number = line + 1 + sum(cell.count("\n") for cell in row if cell), number + 1
-        if position:
+        if position == len(found) - 1:
+            if row[0] != _END:
+                raise InputError(f", row {number}: A quote is never closed. Check its quotes.")
+        elif position:
             yield number, [(name or "", cell) for name, cell in zip(found[0], row, strict=True)]
 
 
