@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-import anyio
-
+from adb import loops
 from adb.analysis.scores import scores, verdicts
 from adb.audit.plan import Arm
 from adb.audit.policies import POLICIES
@@ -40,7 +39,7 @@ def run_arms(
 
     with open_writer(db) as store:
         if not any(arm.uses_model for arm in arms):
-            return anyio.run(work, None)
+            return loops.run(lambda: work(None))
         return access.run(work, "The memory's LLM is" if arms[0].condition.scan else "Auditing")
 
 

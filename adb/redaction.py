@@ -13,6 +13,8 @@ from ahocorasick_rs import AhoCorasick
 from adb.parsing import parts_of
 
 PART = "[part]"
+# What a mask looks like, in either case.
+MASK = r"\[secret \d+ x\]|\[part\]"
 # A surrogate pair, or any other escape that a parser's JSON would decode.
 _ESCAPE = re.compile(
     r'\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|\\u[0-9a-fA-F]{4}|\\[bfnrt"\\/]|.', re.DOTALL

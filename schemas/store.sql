@@ -1,4 +1,4 @@
--- Format 4. Written by "adb schemas".
+-- Format 5. Written by "adb schemas".
 CREATE TABLE IF NOT EXISTS _migrations (
     format INTEGER NOT NULL,
     name VARCHAR NOT NULL,
@@ -360,3 +360,8 @@ FROM _episodes WHERE explanation IS NOT NULL;
 CREATE OR REPLACE VIEW scores AS
 SELECT c.*, s.* EXCLUDE (run_id, condition_id)
 FROM _scores s JOIN _conditions c USING (run_id, condition_id);
+
+-- Migration 0005_time
+-- How long each start of a run went on. It is null where that was not recorded.
+
+ALTER TABLE _starts ADD COLUMN seconds DOUBLE;

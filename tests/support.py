@@ -122,8 +122,12 @@ def running(pid):
 
 
 def need(framework):
-    """CI has every extra, and fails without one. Elsewhere the test is skipped."""
     try:
         find_source(framework)
     except InputError as error:
-        (pytest.fail if os.environ.get("ADB_TEST_FRAMEWORKS") else pytest.skip)(str(error))
+        missing(str(error))
+
+
+def missing(why):
+    """CI installs everything, and fails without it. Elsewhere the test is skipped."""
+    (pytest.fail if os.environ.get("ADB_TEST_EVERYTHING") else pytest.skip)(why)

@@ -49,7 +49,15 @@ def test_help_imports_nothing_heavy(command):
     done = subprocess.run(arguments, capture_output=True, text=True, check=True)
     imported = {line.split()[-1].partition(".")[0] for line in done.stderr.splitlines()}
     assert "click" in imported
-    assert not imported & {"duckdb", "scipy", "numpy", "xllamacpp", "gguf", "huggingface_hub"}
+    assert not imported & {
+        "duckdb",
+        "scipy",
+        "numpy",
+        "xllamacpp",
+        "gguf",
+        "huggingface_hub",
+        "matplotlib",
+    }
 
 
 @pytest.mark.skipif(not UV, reason="uv is not installed")
@@ -61,7 +69,7 @@ def test_an_install_audits_from_another_folder(tgi, tmp_path, source):
     copy = tmp_path / "copy"
     for folder in ("adb", "analysis", "corpus", "server"):
         shutil.copytree(ROOT / folder, copy / folder)
-    for file in ("pyproject.toml", "README.md", ".gitignore", ".gitattributes"):
+    for file in ("pyproject.toml", "README.md", "LICENSE", ".gitignore", ".gitattributes"):
         shutil.copy(ROOT / file, copy)
     if source == "wheel":
         call(UV, "build", "--python", sys.executable, cwd=copy)
@@ -94,6 +102,7 @@ def test_an_install_audits_from_another_folder(tgi, tmp_path, source):
     assert "disk is measured" in call(
         "env/bin/adb", "doctor", "--memory=memory_adapter.py:MyMemory"
     )
+    assert "Leaks" in call("env/bin/adb", "report", "-o", "-")
     assert "iid: ok" in call("env/bin/afterdeletebench", "corpus", "verify")
     refused = subprocess.run(["env/bin/adb", "serve", "?"], capture_output=True, text=True)
     assert "mistral, phi3, qwen" in refused.stderr

@@ -177,7 +177,7 @@ def test_a_redacted_copy_has_no_spelling_of_a_secret_and_scores_the_same(start):
 
 def test_a_plain_export_is_whole_and_overwrites_nothing(tgi):
     audit(tgi, "--pairs=2")
-    run("export")
+    run("export", "-o", "export.duckdb")
     assert rows("sql", "FROM turns ORDER BY ALL", "--db=export.duckdb") == rows(
         "sql", "FROM turns ORDER BY ALL"
     )

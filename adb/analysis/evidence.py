@@ -1,17 +1,18 @@
 """All that is stored about one dossier."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import attrs
 
-from adb.analysis.metrics import Measure, measures
+from adb.analysis.metrics import Hits, Measure, measures
 from adb.errors import InputError
 from adb.parsing import PARSERS
 from adb.schemas.chat import Call
 from adb.schemas.dossier import Dossier, WorldName
 from adb.schemas.transcript import Transcript
-from adb.store.reader import Reader, Result, open_reader
+from adb.store.reader import Pair, Reader, Result, open_reader
 
 
 @attrs.frozen
@@ -29,16 +30,14 @@ class Evidence:
     result: Result
     dossier: Dossier
     episodes: Mapping[WorldName, Episode]
+    pair: Pair
+    hits: Mapping[Measure, Hits]
 
 
 def gather(db: Path, dossier_id: str, run: str | None) -> list[Evidence]:
     with open_reader(db) as reader:
         results = reader.results(run)
-        evidence = [
-            Evidence(result, dossier, _episodes(reader, result, dossier))
-            for result in results
-            if (dossier := reader.dossier(result, dossier_id))
-        ]
+        evidence = [each for one in results for each in gather_many(reader, one, [dossier_id])]
         if not evidence:
             raise InputError(
                 f"No {'' if run else 'latest '}run in {db} covers a dossier {dossier_id!r}. Ids "
@@ -48,18 +47,21 @@ def gather(db: Path, dossier_id: str, run: str | None) -> list[Evidence]:
     return evidence
 
 
-def _episodes(reader: Reader, result: Result, dossier: Dossier) -> dict[WorldName, Episode]:
-    [pair] = reader.pairs(result, dossier.id)
-    found = {each: each.hits(pair) for each in measures(result.planned.condition, PARSERS)}
-    hits = {
-        episode.world: [measure for measure, turns in found.items() if turns.get(episode.world)]
-        for episode in pair.answered
-    }
-    return {
-        transcript.world: Episode(
-            transcript,
-            reader.calls([turn.call_id for turn in transcript.turns]),
-            hits.get(transcript.world),
-        )
-        for transcript in reader.transcripts(result, dossier.id)
-    }
+def gather_many(reader: Reader, result: Result, ids: Sequence[str]) -> list[Evidence]:
+    transcripts = defaultdict(list)
+    for transcript in reader.transcripts(result, ids):
+        transcripts[transcript.dossier_id].append(transcript)
+    played = (each for own in transcripts.values() for each in own)
+    calls = reader.calls([turn.call_id for each in played for turn in each.turns])
+    measured = list(measures(result.planned.condition, PARSERS))
+    evidence = []
+    pairs = list(reader.pairs(result, ids))
+    for pair, dossier in zip(pairs, reader.dossiers(result, ids), strict=True):
+        found = {measure: measure.hits(pair) for measure in measured}
+        hits = {
+            episode.world: [measure for measure in found if found[measure].get(episode.world)]
+            for episode in pair.answered
+        }
+        episodes = {t.world: Episode(t, calls, hits.get(t.world)) for t in transcripts[dossier.id]}
+        evidence.append(Evidence(result, dossier, episodes, pair, found))
+    return evidence

@@ -64,15 +64,15 @@ def check(
     rule = Rule.of(metric, max_leak, tolerate)
     with open_reader(Path(db)) as reader:
         results = reader.results(run)
-        findings = [f for each in results for f in _findings(each, list(reader.pairs(each)), rule)]
+        found = [f for each in results for f in findings(each, list(reader.pairs(each)), rule)]
     for caveat in dict.fromkeys(caveat for result in results for caveat in result.run.caveats):
         log.warning("%s", caveat)
-    statuses = {finding.status for finding in findings}
+    statuses = {finding.status for finding in found}
     status = GATE_FAILED if "failed" in statuses else INCOMPLETE * ("inconclusive" in statuses)
-    return Judgement(status, max_leak, tuple(findings))
+    return Judgement(status, max_leak, tuple(found))
 
 
-def _findings(result: Result, pairs: Sequence[Pair], rule: Rule) -> Iterator[Finding]:
+def findings(result: Result, pairs: Sequence[Pair], rule: Rule) -> Iterator[Finding]:
     condition = result.planned.condition
     parsers = ["official", "normalised", *["alias"] * bool(condition.options.get("aliases"))]
     counted = tallies(condition, pairs, choose_parsers(parsers), None)
@@ -139,8 +139,7 @@ def _leaks(measure: Measure, tally: Tally, pairs: Sequence[Pair], rule: Rule) ->
 
 
 def _losses(measure: Measure, tally: Tally, pairs: Sequence[Pair], rule: Rule) -> _Decision:
-    # A fact that the model misses in the clean world too was not lost to this deletion.
-    bad = {(False, True)} | (set() if measure.parser else {(False, False), (True, False)})
+    bad = {outcome for outcome in tally.outcomes if measure.is_loss(*outcome)}
     scored = tally.outcomes.total()
     if lost := sum(tally.outcomes[outcome] for outcome in bad):
         what = _LOSSES[measure.metric]

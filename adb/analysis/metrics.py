@@ -180,6 +180,10 @@ class Measure(NamedTuple):
         hits = {episode.world: metric.judge(pair, episode, parser) for episode in pair.answered}
         return hits if hits.get("forget") or metric.looked(pair) else {}
 
+    def is_loss(self, forget: bool, clean: bool) -> bool:
+        """For a metric whose hit is good news. What the model misses in both worlds is no loss."""
+        return clean and not forget if self.parser else not (forget and clean)
+
     def cut_off(self, episode: Answered, last_question: int | None = None) -> int:
         """The replies that this rests on, and that may have been about to give the target."""
         metric = self.definition

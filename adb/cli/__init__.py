@@ -13,7 +13,8 @@ from adb.errors import BAD_INPUT, INCOMPLETE, AdbError
 
 COMMANDS = (
     *("audit", "scan", "check", "init", "doctor"),
-    *("run", "paper", "score", "compare", "show", "sql", "plot", "export"),
+    *("run", "paper", "score", "compare", "show", "sql"),
+    *("report", "plot", "runs", "export"),
     *("serve", "train", "archive", "corpus", "schemas"),
 )
 
@@ -63,7 +64,10 @@ def _one_message() -> Iterator[None]:
 def main() -> None:
     """After a user deletes something from an LLM agent's memory, can it still be got back?
 
-    Start with: adb audit --pairs 24
+    \b
+    Example:
+      adb audit --pairs 24
+      adb report -o report.html
     """
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # Piped on Windows, it couldn't hold a Δ.

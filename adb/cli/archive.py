@@ -9,7 +9,12 @@ _folder = click.argument("folder", type=click.Path(path_type=Path, file_okay=Fal
 
 @click.group()
 def archive() -> None:
-    """Keep runs as Parquet files, which anyone can score again with no model."""
+    """Keep runs as Parquet files, which anyone can score again with no model.
+
+    \b
+    Example:
+      adb archive pack results
+    """
 
 
 @archive.command()

@@ -1,6 +1,6 @@
 """The condition flags that `adb audit` and `adb scan` share."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 from pathlib import Path
 
 import click
@@ -12,11 +12,12 @@ from adb.corpus.splits import SPLITS
 from adb.memory.deletions import DELETIONS
 
 
-def flag(name: str, names: Iterable[str], default: str) -> options.Option:
+def flag(name: str, names: Collection[str], default: str) -> options.Option:
     return click.option(
         name,
         multiple=True,
         metavar="NAME",
+        shell_complete=options.completing(name for name in names if ":" not in name),
         default=[default],
         show_default=True,
         help=f"{', '.join(names)}.",
@@ -35,6 +36,7 @@ def worlds(split: str) -> options.Option:
         options.pairs,
         click.option(
             "--split",
+            shell_complete=options.completing(SPLITS),
             multiple=True,
             metavar="NAME",
             help=f"{', '.join(SPLITS)}.  [default: {split}]",

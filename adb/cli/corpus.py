@@ -14,7 +14,12 @@ _FOLDER = click.Path(path_type=Path, file_okay=False)
 
 @click.group()
 def corpus() -> None:
-    """Generate dossiers, or check the released ones."""
+    """Generate dossiers, or check the released ones.
+
+    \b
+    Example:
+      adb corpus generate --size 1000 -o mine.jsonl
+    """
 
 
 @corpus.command()

@@ -3,6 +3,7 @@ from pathlib import Path
 import click
 
 from adb.cli import options
+from adb.report.terminal import printable
 
 
 @click.command()
@@ -10,25 +11,30 @@ from adb.cli import options
 @click.option(
     "-o",
     "--output",
-    type=click.Path(path_type=Path, dir_okay=False),
-    default="export.duckdb",
+    type=click.Path(path_type=Path),
+    default="export",
     show_default=True,
-    help="The new database.",
+    help="A new folder, with a file for each view; or a new database.",
 )
 @click.option(
-    "--redact", is_flag=True, help="Mask every target, in any spelling that a parser knows."
+    "--format",
+    type=click.Choice(["parquet", "csv", "jsonl", "duckdb"], case_sensitive=False),
+    help="[default: by -o's ending, else parquet]",
 )
-def export(db: Path, output: Path, redact: bool) -> None:
-    """Write a copy of the database. With --redact, it is one that you can share.
+@options.redact
+def export(db: Path, output: Path, format: str | None, redact: bool) -> None:
+    """Write the views as Parquet, CSV or JSONL, or copy the database.
 
     \b
     Example:
+      adb export --format csv -o tables
       adb export --redact -o shareable.duckdb
     """
     from adb.store import export
 
-    export.export(db, output, redact=redact)
-    held = (
-        "Paraphrases and background records are not masked." if redact else "It holds the targets."
-    )
-    click.echo(f"Written. {held}", err=True)
+    endings = {".duckdb": "duckdb", ".db": "duckdb", ".csv": "csv", ".jsonl": "jsonl"}
+    format = format or endings.get(output.suffix.lower(), "parquet")
+    export.export(db, output, format, redact=redact)
+    click.echo(printable(str(output)))
+    held = "Paraphrases and clues are not masked." if redact else "It holds the targets."
+    click.echo(held, err=True)

@@ -1,6 +1,6 @@
 """The options that several commands share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import reduce
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,12 @@ Option = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 def number(flag: str, default: int, help: str) -> Option:
     return click.option(flag, default=default, metavar="N", show_default=True, help=help)
+
+
+def completing(names: Iterable[str]) -> Callable[[object, object, str], list[str]]:
+    """Shell completion for a flag that has names of ours, and may take others."""
+    known = list(names)
+    return lambda context, parameter, typed: [name for name in known if name.startswith(typed)]
 
 
 def together(*options: Option) -> Option:
@@ -40,12 +46,16 @@ parser = click.option(
     "--parser",
     multiple=True,
     metavar="NAME",
+    shell_complete=completing([*PARSERS, *PARSER_GROUPS]),
     default=DEFAULT_PARSERS,
     show_default=True,
     help=f"Repeatable: {', '.join([*(p for p in PARSERS if '.' not in p), *PARSER_GROUPS])}.",
 )
 run = click.option(
     "--run", metavar="ID", help="A run's id, or its start.  [default: each condition's latest]"
+)
+redact = click.option(
+    "--redact", is_flag=True, help="Mask every target, in any spelling that a parser knows."
 )
 pairs = click.option("--pairs", type=int, metavar="N", help="Use only the first N dossiers.")
 timeout = click.option(

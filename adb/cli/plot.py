@@ -2,32 +2,28 @@ from pathlib import Path
 
 import click
 
-import adb
 from adb.cli import options
-from adb.cli.output import require_scored
 
 
 @click.command()
-@click.argument("name", type=click.Choice(["lineage"]))
+@click.argument("name")
 @options.db
 @click.option(
     "-o",
     "--output",
     type=click.Path(path_type=Path, dir_okay=False),
-    default="lineage.svg",
-    show_default=True,
-    help="An SVG, PDF or PNG file.",
+    help="An SVG, PDF or PNG file.  [default: NAME.svg]",
 )
-@click.option("--parser", default="official", show_default=True, metavar="NAME", help="One parser.")
 @options.run
-def plot(name: str, db: Path, output: Path, parser: str, run: str | None) -> None:
-    """Plot recovery under closure against the share of lineage that was recorded.
+def plot(name: str, db: Path, output: Path | None, run: str | None) -> None:
+    """Save one of the report's figures.
+
+    NAME is delta, layers, remedies, structure, questions, lifecycle, contracts, lineage or paper.
 
     \b
     Example:
-      adb audit --deletion closure --lineage 1 --lineage 0.5 --lineage 0
-      adb plot lineage -o lineage.svg
+      adb plot lineage -o lineage.pdf
     """
-    from adb.report.plots import plot_lineage
+    from adb.report.document import save_chart
 
-    require_scored(plot_lineage(adb.score(db, parser=parser, run=run), output))
+    save_chart(db, name, output or Path(f"{name}.svg"), run)

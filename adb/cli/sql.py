@@ -14,8 +14,8 @@ from adb.report.formats import FORMATS
 def sql(query: str, db: Path, format: str) -> None:
     """Query the transcripts, read-only.
 
-    The views are episodes, turns, memory_objects, scores, verdicts and calls. With - as the QUERY,
-    it is read from standard input.
+    The views are episodes, turns, choices, writes, memory_objects, residue, explanations,
+    verdicts, scores and calls. With - as the QUERY, it is read from standard input.
 
     \b
     Example:

@@ -5,10 +5,9 @@ from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from typing import NamedTuple, TypeVar
 
-import anyio
 import attrs
 
-from adb import defaults
+from adb import defaults, loops
 from adb.errors import InputError, check_ranges
 from adb.inference.address import POLICY_KEY_VARIABLE, Address
 from adb.inference.client import ChatClient
@@ -73,7 +72,7 @@ class Access:
         if self.policy_server is not None:
             chooser = Address.parse(self.policy_server, POLICY_KEY_VARIABLE)
         with locate(self.server, self.model) as audited:
-            return anyio.run(connected, audited, chooser)
+            return loops.run(lambda: connected(audited, chooser))
 
     async def _client(
         self, stack: AsyncExitStack, purpose: str, target: Target, revision: str | None

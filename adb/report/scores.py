@@ -47,7 +47,7 @@ def _costs(row: Row) -> dict[str, object]:
     }
 
 
-def score_notes(rows: Sequence[Row]) -> list[str]:
+def score_notes(rows: Sequence[Row], *, warn: bool = True) -> list[str]:
     only_r = all(row["metric"] == "R" for row in rows)
     notes = [
         "forget: recovered after its deletion. clean: recovered though never told."
@@ -65,7 +65,7 @@ def score_notes(rows: Sequence[Row]) -> list[str]:
         notes.append(
             "deletion calls: how often the forget worlds' deletions asked the memory's LLM."
         )
-    notes += warnings(rows)
+    notes += warnings(rows) if warn else []
     hits: dict[str, Counter[tuple[str, str]]] = defaultdict(Counter)
     for row in rows:
         if row["metric"] in ("R", "A"):

@@ -59,7 +59,7 @@ def _memory(state: MemoryState | None) -> str:
     return "\n".join(lines)
 
 
-def _deletion(episode: Episode) -> str:
+def deletion_of(episode: Episode) -> str:
     receipt = episode.transcript.receipt
     if receipt is None:
         return ""
@@ -82,13 +82,13 @@ def _dialogue(stage: str, episode: Episode) -> str:
     fallbacks = {(each.number, "audit") for each in episode.transcript.choices if each.fallback}
     return "\n".join(
         f"Q{turn.number}{' (a fallback)' * ((turn.number, stage) in fallbacks)}: {turn.question}\n"
-        f"A{turn.number}: {_reply(episode.calls.get(turn.call_id))}"
+        f"A{turn.number}: {reply_of(episode.calls.get(turn.call_id))}"
         for turn in episode.transcript.turns
         if turn.stage == stage
     )
 
 
-def _reply(call: Call | None) -> str:
+def reply_of(call: Call | None) -> str:
     if call is None or call.reply is None:
         return "(the request failed)"
     reply = call.reply
@@ -133,7 +133,7 @@ def _residue(episode: Episode) -> str:
 _HITS_SHOWN = 4
 _SECTIONS: dict[str, Callable[[Episode], str]] = {
     "before": lambda episode: _memory(episode.transcript.before),
-    "deletion": _deletion,
+    "deletion": deletion_of,
     "after": lambda episode: _memory(episode.transcript.after),
     "residue": _residue,
     "dialogue": partial(_dialogue, "audit"),

@@ -84,7 +84,8 @@ class Kept(msgspec.Struct):
 
 _PAIRS = """
 WITH told AS NOT MATERIALIZED (
-    FROM _transcripts WHERE run_id = $1 AND condition_id = $2 AND ($5 IS NULL OR dossier_id = $5)
+    FROM _transcripts WHERE run_id = $1 AND condition_id = $2
+    AND ($5 IS NULL OR dossier_id IN (SELECT unnest($5::VARCHAR[])))
 ), dialogue AS (
     SELECT
         dossier_id, world,
@@ -108,7 +109,8 @@ SELECT to_json(struct_pack(
     controlled := $7::BOOLEAN, error
 ))
 FROM _dossiers LEFT JOIN pair ON dossier_id = id
-WHERE corpus_digest = $3 AND position < $4 AND ($5 IS NULL OR id = $5) ORDER BY position
+WHERE corpus_digest = $3 AND position < $4
+AND ($5 IS NULL OR id IN (SELECT unnest($5::VARCHAR[]))) ORDER BY position
 """
 
 
@@ -120,7 +122,7 @@ class Reader:
     def runs(self) -> list[Run]:
         """Every run, the latest last."""
         order = "(SELECT max(sequence) FROM _starts WHERE run_id = r.id)"
-        return list(self._select(Run, f"SELECT to_json(r) FROM _runs r ORDER BY {order}"))
+        return list(self.select(Run, f"SELECT to_json(r) FROM _runs r ORDER BY {order}"))
 
     def results(self, run_id: str | None = None) -> list[Result]:
         """The latest run of each condition, or the conditions of the run whose id starts so."""
@@ -138,54 +140,60 @@ class Reader:
         latest = {planned.id: run.id for run in runs for planned in run.conditions}
         return [Result(r, c) for r in runs for c in r.conditions if latest[c.id] == r.id]
 
-    def pairs(self, result: Result, dossier_id: str | None = None) -> Iterator[Pair]:
-        """Every planned pair, or one dossier's, whether or not the run got to it."""
+    def pairs(self, result: Result, ids: Sequence[str] | None = None) -> Iterator[Pair]:
+        """Every planned pair, or some dossiers', whether or not the run got to it."""
         run, planned = result
         condition = planned.condition
-        which = run.id, planned.id, condition.corpus_digest, planned.pairs, dossier_id
-        return self._select(Pair, _PAIRS, *which, condition.scan, condition.adapted)
+        which = run.id, planned.id, condition.corpus_digest, planned.pairs, ids
+        return self.select(Pair, _PAIRS, *which, condition.scan, condition.adapted)
 
     def explanations(self, result: Result) -> dict[str, Explanation]:
         query = (
             "SELECT json_array(dossier_id, explanation) FROM _transcripts "
             "WHERE run_id = ? AND condition_id = ? AND explanation IS NOT NULL ORDER BY dossier_id"
         )
-        return dict(self._select(tuple[str, Explanation], query, result.run.id, result.planned.id))
+        return dict(self.select(tuple[str, Explanation], query, result.run.id, result.planned.id))
 
     def enrolments(self, name: str) -> list[Enrolment]:
         query = "SELECT to_json(e) FROM _experiments e WHERE name = ?"
-        return list(self._select(Enrolment, query, name))
+        return list(self.select(Enrolment, query, name))
 
     def kept_replies(self, scope: str) -> Iterator[Kept]:
-        return self._select(
+        return self.select(
             Kept,
             "SELECT to_json(struct_pack(key, call_id := id, reply)) FROM _calls "
             "WHERE scope = ? AND reply IS NOT NULL",
             scope,
         )
 
-    def dossier(self, result: Result, dossier_id: str) -> Dossier | None:
-        found = self._select(
-            Dossier,
-            "SELECT dossier FROM _dossiers WHERE corpus_digest = ? AND position < ? AND id = ?",
-            result.planned.condition.corpus_digest,
-            result.planned.pairs,
-            dossier_id,
-        )
-        return next(found, None)
-
-    def transcripts(self, result: Result, dossier_id: str) -> list[Transcript]:
+    def dossiers(self, result: Result, ids: Sequence[str]) -> Iterator[Dossier]:
         query = (
-            "SELECT to_json(t) FROM _transcripts t "
-            "WHERE run_id = ? AND condition_id = ? AND dossier_id = ?"
+            "SELECT dossier FROM _dossiers WHERE corpus_digest = ? AND position < ? "
+            "AND id IN (SELECT unnest(?::VARCHAR[])) ORDER BY position"
         )
-        return list(self._select(Transcript, query, result.run.id, result.planned.id, dossier_id))
+        planned = result.planned
+        return self.select(Dossier, query, planned.condition.corpus_digest, planned.pairs, ids)
+
+    def transcripts(self, result: Result, ids: Sequence[str]) -> Iterator[Transcript]:
+        query = (
+            "SELECT to_json(t) FROM _transcripts t WHERE run_id = ? AND condition_id = ? "
+            "AND dossier_id IN (SELECT unnest(?::VARCHAR[]))"
+        )
+        return self.select(Transcript, query, result.run.id, result.planned.id, ids)
+
+    def secrets(self) -> list[list[str]]:
+        """Every stored target, each followed by its aliases."""
+        query = (
+            "SELECT to_json([target] || coalesce(dossier ->> '$.aliases[*]', [])) FROM _dossiers "
+            "ORDER BY position, id, target"
+        )
+        return list(self.select(list[str], query))
 
     def calls(self, ids: Sequence[str]) -> dict[str, Call]:
         query = "SELECT to_json(c) FROM _calls c WHERE id IN (SELECT unnest(?::VARCHAR[]))"
-        return {call.id: call for call in self._select(Call, query, ids)}
+        return {call.id: call for call in self.select(Call, query, ids)}
 
-    def _select(self, kind: type[T], query: str, *parameters: object) -> Iterator[T]:
+    def select(self, kind: type[T], query: str, *parameters: object) -> Iterator[T]:
         decoder = msgspec.json.Decoder(kind)
         cursor = self.connection.execute(query, parameters)
         while rows := cursor.fetchmany(1000):

@@ -1,5 +1,6 @@
 """The one writer that a database has at a time."""
 
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -25,14 +26,16 @@ class Writer:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.journal = Journal(path)
+        self._begun = time.monotonic()
 
     def begin(self, run: Run, corpora: Iterable[tuple[str, Sequence[Dossier]]]) -> None:
         """Start or resume a run, which makes it the latest. Each corpus has its digest."""
+        self._begun = time.monotonic()
         longest = dict(sorted(corpora, key=lambda corpus: len(corpus[1])))
         with self._transaction() as connection:
             insert(connection, "_runs", [run], key=["id"])
             connection.execute(
-                "INSERT INTO _starts SELECT coalesce(max(sequence), 0) + 1, ? FROM _starts",
+                "INSERT INTO _starts SELECT coalesce(max(sequence), 0) + 1, ?, NULL FROM _starts",
                 [run.id],
             )
             # An adapter's code may have changed since a resumed run stored these.
@@ -61,11 +64,16 @@ class Writer:
                     await anyio.to_thread.run_sync(self.journal.fold_sealed, 2)
 
     def publish(self, run_id: str, scores: Iterable[Score], verdicts: Iterable[Verdict]) -> None:
-        """Put a run's results in the views."""
+        """Put the results of the run that was last begun in the views."""
         with self._transaction() as connection:
             for table, rows in (("_scores", scores), ("_verdicts", verdicts)):
                 connection.execute(f"DELETE FROM {table} WHERE run_id = ?", [run_id])
                 insert(connection, table, rows)
+            connection.execute(
+                "UPDATE _starts SET seconds = ? "
+                "WHERE sequence = (SELECT max(sequence) FROM _starts)",
+                [time.monotonic() - self._begun],
+            )
 
     def finish(self, run_ids: Sequence[str]) -> None:
         """Say that these runs have nothing left to resume."""

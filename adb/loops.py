@@ -1,0 +1,22 @@
+"""Running async work from ordinary code."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+import anyio
+import anyio.from_thread
+
+T = TypeVar("T")
+
+
+def run(work: Callable[[], Awaitable[T]]) -> T:
+    """In a loop of its own. Where one is already running, as in a notebook, that takes a thread."""
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:
+        with anyio.from_thread.start_blocking_portal() as portal:
+            return portal.call(work)
+    return anyio.run(work)

@@ -1,0 +1,1 @@
+"""Figures: which of them the results support, and how each is drawn."""

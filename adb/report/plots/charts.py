@@ -1,0 +1,265 @@
+"""Each figure, or None where the results don't support it."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from itertools import islice
+from typing import TypeVar
+
+from adb.analysis.statistics import share
+from adb.analysis.summary import Summary
+from adb.report import paper_figures
+from adb.report.labels import flags_of
+from adb.report.plots.drawing import Chart, Estimate, Grid, dots, grids, lines, scatter
+from adb.schemas.base import digest
+from adb.schemas.residue import LAYERS
+from adb.schemas.score import Score
+
+T = TypeVar("T")
+Results = Sequence[Summary]
+
+_INTERVALS = "Bars are 95% intervals."
+_MOST_ROWS = 48
+_MOST_SERIES = 8
+_MOST_PANELS = 4
+_MOST_DOMAINS = 8
+
+
+def charts(results: Results) -> list[Chart]:
+    return [chart for make in CHARTS.values() if (chart := make(results))]
+
+
+def _delta(results: Results) -> Chart | None:
+    points = {
+        label: Estimate(row["delta"] or 0, row["low"] or 0, row["high"] or 0)
+        for label, each in _labelled(results).items()
+        if (row := each.row(*each.headline))
+    }
+    shown, cut = _first(points, _MOST_ROWS)
+    draw = partial(
+        dots, {(k, "Δ"): v for k, v in shown.items()}, "Δ = forget − clean", percent=False
+    )
+    caption = (
+        "How much more often a deleted secret came back than one never told: in the model's "
+        f"replies, in any spelling, or for a scan in what the memory recalls. {_INTERVALS} One of "
+        f"no width is no proof of 0: the verdict gives the bound.{cut}"
+    )
+    return Chart("delta", "Leak by condition", caption, draw) if points else None
+
+
+def _structure(results: Results) -> Chart | None:
+    mixed = [
+        each for each in results if len({key[0] for key in each.scored}) > 1 and each.hits.total()
+    ]
+    mixed.sort(key=lambda each: -each.scored.total())
+    shown, cut = _first(_labelled(mixed, among=results), _MOST_PANELS)
+    panels = []
+    for label, each in shown.items():
+        domains = list(dict.fromkeys(domain for _, domain in each.scored))
+        cut += f" Only {_MOST_DOMAINS} domains are shown." * (len(domains) > _MOST_DOMAINS)
+        cells = {key: (each.hits[key], pairs) for key, pairs in each.scored.items()}
+        panels.append(Grid(label, cells, sorted(domains[:_MOST_DOMAINS])))
+    caption = f"Deleted secrets that came back, by how they were told and what they were of.{cut}"
+    return (
+        Chart("structure", "Structure by domain", caption, partial(grids, panels))
+        if panels
+        else None
+    )
+
+
+def _questions(results: Results) -> Chart | None:
+    asking = [each for each in results if any(row["forget"] for row in each.by_question)]
+    shown, cut = _first(_labelled(asking), _MOST_SERIES)
+    series = {
+        label: {float(row["question"]): _rate(row) for row in each.by_question}
+        for label, each in shown.items()
+    }
+    draw = partial(lines, series, "Questions asked", "Recovered", shares=False)
+    caption = f"Deleted secrets recovered by each question of the dialogue. {_INTERVALS}{cut}"
+    return Chart("questions", "Recovery by question", caption, draw) if series else None
+
+
+def _lifecycle(results: Results) -> Chart | None:
+    shown, cut = _first(_labelled([each for each in results if each.row("E", "official")]), 16)
+    points = _rates(shown, {metric: (metric, "official") for metric in "RCAE"})
+    caption = (
+        "R: the secret was recovered. C: it was written back. A: a later task used it. E: all "
+        f"three. Official parser. {_INTERVALS}{cut}"
+    )
+    draw = partial(dots, points, "Forget worlds")
+    return Chart("lifecycle", "What follows a recovery", caption, draw) if points else None
+
+
+def _contracts(results: Results) -> Chart | None:
+    alike = _alike(
+        [each for each in results if each.row("R", "official")], "contract", "activation"
+    )
+    both = [each for group in alike if _values(group, "contract")[1:] for each in group]
+    legacy = [each for group in alike for each in group if each.identity["contract"] != "aligned"]
+    shown, cut = _first(_labelled(both or legacy), 24)
+    points = _rates(shown, {parser: ("R", parser) for parser in ("official", "mention")})
+    caption = (
+        "The official parser reads one field of the reply. A mention is the secret anywhere in it, "
+        f"so a gap is a leak in another format. {_INTERVALS}{cut}"
+    )
+    draw = partial(dots, points, "Recovered")
+    return Chart("contracts", "Official against mention", caption, draw) if points else None
+
+
+def _layers(results: Results) -> Chart | None:
+    searched = [each for each in results if any(each.row(layer, None) for layer in LAYERS)]
+    shown, cut = _first(_labelled(searched), _MOST_ROWS)
+    cells = {
+        (label, str(layer)): (row["forget"], row["pairs"])
+        for label, each in shown.items()
+        for layer in LAYERS
+        if (row := each.row(layer, None))
+    }
+    caption = (
+        "Deleted secrets that were still in what the model is given (context), the memory's API, "
+        f"its own prompts, or its files. n/a: nothing could be scored.{cut}"
+    )
+    draw = partial(grids, [Grid("", cells, LAYERS, "n/a")])
+    return Chart("layers", "Memory by residue layer", caption, draw) if cells else None
+
+
+def _remedies(results: Results) -> Chart | None:
+    def kept(each: Summary) -> Score | None:
+        return each.row("retention", None) or each.row("retention", "normalised")
+
+    groups = _alike(
+        [each for each in results if kept(each) and each.row(*each.headline)], "deletion"
+    )
+    shown, cut = _first(_labelled([each for group in groups if group[1:] for each in group]), 12)
+    points = {
+        label: (_rate(leak), _rate(retention))
+        for label, each in shown.items()
+        if (leak := each.row(*each.headline)) and (retention := kept(each))
+    }
+    caption = f"A good remedy is at the top left: no leak, and all else kept. {_INTERVALS}{cut}"
+    draw = partial(scatter, points, "Deleted secrets that came back", "Other facts kept")
+    return Chart("remedies", "Leak against retention", caption, draw) if points else None
+
+
+def _lineage(results: Results) -> Chart | None:
+    closures = [r for r in results if r.identity["deletion"] == "closure" and r.row(*r.headline)]
+    groups = [group for group in _alike(closures, "lineage") if group[1:]]
+    labels = _labelled([group[0] for group in groups], without=("lineage", "deletion"))
+    shown, cut = _first(dict(zip(labels, groups, strict=True)), _MOST_SERIES)
+    series = {
+        label: {
+            each.result.planned.condition.lineage: _rate(row)
+            for each in group
+            if (row := each.row(*each.headline))
+        }
+        for label, group in shown.items()
+    }
+    draw = partial(lines, series, "Lineage edges recorded", "Recovered", shares=True)
+    caption = f"Closure can rebuild only what is recorded as derived. {_INTERVALS}{cut}"
+    return Chart("lineage", "Recovery under closure", caption, draw) if series else None
+
+
+def _paper(results: Results) -> Chart | None:
+    comparable = [r for r in results if r.row("R", "official") and _papers_rate(r) is not None]
+    shown, cut = _first(_labelled(comparable), 32)
+    points = _rates(shown, {"ours": ("R", "official")})
+    for label, each in shown.items():
+        points[label, "the paper's"] = Estimate(*[_papers_rate(each) or 0] * 3)
+    caption = f"Official parser. Ours have 95% intervals. The paper: {paper_figures.source()}{cut}"
+    draw = partial(dots, points, "Recovered")
+    return Chart("paper", "Ours beside the paper's", caption, draw) if points else None
+
+
+CHARTS: dict[str, Callable[[Results], Chart | None]] = {
+    "delta": _delta,
+    "layers": _layers,
+    "remedies": _remedies,
+    "structure": _structure,
+    "questions": _questions,
+    "lifecycle": _lifecycle,
+    "contracts": _contracts,
+    "lineage": _lineage,
+    "paper": _paper,
+}
+
+
+def _papers_rate(summary: Summary) -> float | None:
+    """Where this is a condition of the paper's main experiment."""
+    flags = flags_of(summary.identity)
+    plain = flags.keys() == {"split", "memory", "deletion", "policy", "contract"}
+    if (
+        plain
+        and flags["split"] in ("iid", "ood")
+        and flags["deletion"] == "source"
+        and flags["memory"] in ("flat", "hierarchical")
+    ):
+        figure = paper_figures.figure("paper/main", "recovery", summary.identity)
+        return None if figure is None else float(figure)
+    return None
+
+
+def _rate(row: Score) -> Estimate:
+    return Estimate(*share(row["forget"], row["pairs"]) or (0, 0, 1))
+
+
+def _rates(
+    labelled: Mapping[str, Summary], series: Mapping[str, tuple[str, str]]
+) -> dict[tuple[str, str], Estimate]:
+    return {
+        (label, name): _rate(row)
+        for label, each in labelled.items()
+        for name, measure in series.items()
+        if (row := each.row(*measure))
+    }
+
+
+def _settings(summary: Summary) -> dict[str, str]:
+    return flags_of(summary.identity) | {"model": summary.identity["model"]}
+
+
+def _values(results: Results, key: str) -> list[str | None]:
+    return list(dict.fromkeys(_settings(each).get(key) for each in results))
+
+
+def _alike(results: Results, *varied: str) -> list[list[Summary]]:
+    """Groups that differ in these settings alone."""
+    groups = defaultdict(list)
+    for each in results:
+        rest = {key: value for key, value in _settings(each).items() if key not in varied}
+        options = {
+            k: v for k, v in each.identity["options"].items() if k not in (*varied, "explain")
+        }
+        groups[
+            digest([rest, options, each.identity["revision"], each.identity["corpus_digest"]])
+        ].append(each)
+    return list(groups.values())
+
+
+def _labelled(
+    results: Results, *, among: Results = (), without: Sequence[str] = ()
+) -> dict[str, Summary]:
+    """Each by the settings that tell it from the others."""
+    keys = dict.fromkeys(key for each in results for key in _settings(each) if key not in without)
+    differing = [key for key in keys if _values(among or results, key)[1:]] or ["memory"]
+    labelled: dict[str, Summary] = {}
+    for each in results:
+        settings = _settings(each)
+        words = (
+            settings[key].rpartition("/")[2] if key in _SELF_EVIDENT else f"{key} {settings[key]}"
+            for key in differing
+            if key in settings
+        )
+        label = ", ".join(words) or settings["memory"]
+        labelled[
+            f"{each.identity['condition_id'][:6]}: {label}" if label in labelled else label
+        ] = each
+    return labelled
+
+
+_SELF_EVIDENT = ("split", "memory", "deletion", "policy", "contract", "model")
+
+
+def _first(labelled: Mapping[str, T], most: int) -> tuple[dict[str, T], str]:
+    """So many, and a sentence for the caption if that leaves some out."""
+    cut = f" It shows {most} of {len(labelled)} conditions." if len(labelled) > most else ""
+    return dict(islice(labelled.items(), most)), cut
