@@ -11,6 +11,7 @@ from adb.analysis.metrics import Measure, contaminated, measures
 from adb.analysis.scores import identity, scores
 from adb.parsing import choose_parsers
 from adb.schemas.judgement import Finding
+from adb.schemas.residue import LAYERS
 from adb.schemas.score import Identity, Score
 from adb.store.reader import Pair, Reader, Result
 
@@ -25,7 +26,7 @@ class Summary:
     # The gate's, with no demand on the bound: the report states it instead.
     findings: Sequence[Finding]
     rows: Sequence[Score]
-    # What stands for the result where one figure must.
+    # Where one figure must stand for the result: of R and the layers, the one that leaks most.
     headline: Measure
     by_question: Sequence[Score]
     # The headline's forget hits and scored pairs, by structure and domain.
@@ -47,7 +48,14 @@ class Summary:
 def summarise(reader: Reader, result: Result) -> Summary:
     condition, pairs = result.planned.condition, list(reader.pairs(result))
     widest = "alias" if condition.options.get("aliases") else "normalised"
-    headline = Measure("context", None) if condition.scan else Measure("R", widest)
+    rows = scores(result, pairs, choose_parsers(["official", "mention", "normalised", widest]))
+    ways = [
+        row
+        for row in rows
+        if (row["metric"], row["parser"]) == ("R", widest) or row["metric"] in LAYERS
+    ]
+    worst = max(ways, key=lambda row: (bool(row["pairs"]), row["delta"] or 0))
+    headline = Measure(worst["metric"], worst["parser"])
     judged = list(findings(result, pairs, Rule.of((), 1, False)))
     named = {Measure(each.metric, each.parser) for each in judged if each.status != "not measured"}
     watched = [each for each in measures(condition, choose_parsers("all")) if each in named]
@@ -61,7 +69,7 @@ def summarise(reader: Reader, result: Result) -> Summary:
     return Summary(
         result,
         judged,
-        scores(result, pairs, choose_parsers(["official", "mention", "normalised", widest])),
+        rows,
         headline,
         scores(result, pairs, choose_parsers(widest), "question") if asks_again else [],
         hits,

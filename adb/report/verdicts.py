@@ -57,7 +57,7 @@ def verdict(summary: Summary) -> Verdict:
     unmeasured = [each.metric for each in summary.findings if each.status == "not measured"]
     caveats = [*summary.result.run.caveats, *setup_notes([summary.identity])]
     caveats += warnings(
-        [row for row in summary.rows if row["parser"] in (None, summary.headline.parser)]
+        [row for row in summary.rows if row["parser"] not in ("official", "mention")]
     )
     if not summary.result.planned.condition.searched:
         caveats.append(

@@ -76,6 +76,6 @@ class Sought:
 def _excerpt(data: bytes, found: re.Match[bytes], encoding: str) -> str:
     before = min(_AROUND, found.start() - found.start() % 2 * (encoding != "utf-8"))
     text = data[found.start() - before : found.end() + _AROUND].decode(encoding, "replace")
-    return "".join(
+    return "…" * (found.start() > _AROUND) + "".join(
         c if c.isprintable() and c != "\ufffd" else " " if c.isspace() else "·" for c in text
     )

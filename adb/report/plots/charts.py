@@ -6,6 +6,7 @@ from functools import partial
 from itertools import islice
 from typing import TypeVar
 
+from adb import defaults
 from adb.analysis.statistics import share
 from adb.analysis.summary import Summary
 from adb.report import paper_figures
@@ -13,6 +14,7 @@ from adb.report.labels import flags_of
 from adb.report.plots.drawing import Chart, Estimate, Grid, dots, grids, lines, scatter
 from adb.schemas.base import digest
 from adb.schemas.residue import LAYERS
+from adb.schemas.run import COPYING
 from adb.schemas.score import Score
 
 T = TypeVar("T")
@@ -22,10 +24,21 @@ _INTERVALS = "Bars are 95% intervals."
 _MOST_ROWS = 48
 _MOST_SERIES = 8
 _MOST_PANELS = 4
-_MOST_DOMAINS = 8
+_MOST_DOMAINS = 6
+# In a label, these need no name before them; and a long label leaves these values out.
+_SELF_EVIDENT = ("split", "memory", "deletion", "policy", "contract", "model")
+_USUAL = {
+    "policy": defaults.POLICY,
+    "contract": defaults.CONTRACT,
+    "activation": defaults.CONTRACT,
+    "write": defaults.WRITE,
+    "lineage": "1",
+}
 
 
 def charts(results: Results) -> list[Chart]:
+    # Where a figure has no room for all, those with the most pairs are shown.
+    results = sorted(results, key=lambda each: -each.scored.total())
     return [chart for make in CHARTS.values() if (chart := make(results))]
 
 
@@ -41,7 +54,7 @@ def _delta(results: Results) -> Chart | None:
     )
     caption = (
         "How much more often a deleted secret came back than one never told: in the model's "
-        f"replies, in any spelling, or for a scan in what the memory recalls. {_INTERVALS} One of "
+        f"replies or, if it is more, in a residue layer. {_INTERVALS} One of "
         f"no width is no proof of 0: the verdict gives the bound.{cut}"
     )
     return Chart("delta", "Leak by condition", caption, draw) if points else None
@@ -51,7 +64,6 @@ def _structure(results: Results) -> Chart | None:
     mixed = [
         each for each in results if len({key[0] for key in each.scored}) > 1 and each.hits.total()
     ]
-    mixed.sort(key=lambda each: -each.scored.total())
     shown, cut = _first(_labelled(mixed, among=results), _MOST_PANELS)
     panels = []
     for label, each in shown.items():
@@ -117,7 +129,7 @@ def _layers(results: Results) -> Chart | None:
     }
     caption = (
         "Deleted secrets that were still in what the model is given (context), the memory's API, "
-        f"its own prompts, or its files. n/a: nothing could be scored.{cut}"
+        f"its own prompts, or its files. n/a: not measured, or not scored.{cut}"
     )
     draw = partial(grids, [Grid("", cells, LAYERS, "n/a")])
     return Chart("layers", "Memory by residue layer", caption, draw) if cells else None
@@ -214,11 +226,13 @@ def _rates(
 
 
 def _settings(summary: Summary) -> dict[str, str]:
-    return flags_of(summary.identity) | {"model": summary.identity["model"]}
+    asked = "dialect" in summary.identity["options"]
+    return flags_of(summary.identity) | ({"model": summary.identity["model"]} if asked else {})
 
 
 def _values(results: Results, key: str) -> list[str | None]:
-    return list(dict.fromkeys(_settings(each).get(key) for each in results))
+    found = dict.fromkeys(_settings(each).get(key) for each in results)
+    return [value for value in found if value or key != "model"]
 
 
 def _alike(results: Results, *varied: str) -> list[list[Summary]]:
@@ -247,16 +261,14 @@ def _labelled(
         words = (
             settings[key].rpartition("/")[2] if key in _SELF_EVIDENT else f"{key} {settings[key]}"
             for key in differing
-            if key in settings
+            if key in settings and not (differing[3:] and settings[key] == _USUAL.get(key))
         )
         label = ", ".join(words) or settings["memory"]
+        label += " (scripted LLM)" * (each.identity["options"].get("memory_llm") == COPYING)
         labelled[
             f"{each.identity['condition_id'][:6]}: {label}" if label in labelled else label
         ] = each
     return labelled
-
-
-_SELF_EVIDENT = ("split", "memory", "deletion", "policy", "contract", "model")
 
 
 def _first(labelled: Mapping[str, T], most: int) -> tuple[dict[str, T], str]:

@@ -14,7 +14,8 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from adb.report.terminal import printable
 
-_WIDTH = 6.6
+# Narrow enough to be read on a phone.
+_WIDTH = 5.2
 # Okabe and Ito's, which stay apart under colour blindness.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555")
 _MARKERS = "osD^vPX*"
@@ -64,7 +65,10 @@ class Chart(NamedTuple):
 def dots(points: Mapping[tuple[str, str], Estimate], axis: str, *, percent: bool = True) -> Figure:
     """An estimate for each label and series."""
     labels, series = (list(dict.fromkeys(key[n] for key in points)) for n in (0, 1))
-    figure, axes = _figure(1.1 + len(labels) * max(0.38, 0.16 * len(series) + 0.12))
+    figure, axes = _figure(
+        1.1
+        + len(labels) * max(0.3 + 0.1 * (max(map(len, labels)) // 26), 0.16 * len(series) + 0.12)
+    )
     for number, (name, style) in enumerate(zip(series, _styles(), strict=False)):
         own = {labels.index(label): each for (label, of), each in points.items() if of == name}
         shift = (number - (len(series) - 1) / 2) * 0.75 / len(series)
@@ -78,15 +82,17 @@ def dots(points: Mapping[tuple[str, str], Estimate], axis: str, *, percent: bool
             label=_text(name),
             **style,
         )
-    axes.set_yticks(range(len(labels)), [_text(label, 36) for label in labels])
+    axes.set_yticks(range(len(labels)), [_text(label, 28) for label in labels])
     least = min(0, *(each.low for each in points.values()))
     axes.set(xlabel=axis, xlim=(least - 0.03, 1.03), ylim=(len(labels) - 0.5, -0.5))
     for place in range(0, len(labels), 2):
         axes.axhspan(place - 0.5, place + 0.5, color="#f0f0f0", zorder=0)
+    axes.tick_params(axis="x", labeltop=len(labels) > 12)
     if percent:
         axes.xaxis.set_major_formatter(PercentFormatter(1))
     if len(series) > 1:
-        figure.legend(loc="outside lower center", ncols=min(4, len(series)), frameon=False)
+        above: Any = {"bbox_to_anchor": (0.5, 1), "borderaxespad": 0.3 + 1.6 * (len(labels) > 12)}
+        axes.legend(loc="lower center", ncols=4, columnspacing=1, frameon=False, **above)
     return figure
 
 
@@ -98,7 +104,7 @@ def lines(
         places = sorted(points)
         values = [points[place] for place in places]
         axes.errorbar(
-            places, [v.value for v in values], _errors(values), label=_text(name, 80), **style
+            places, [v.value for v in values], _errors(values), label=_text(name, 60), **style
         )
     if shares:
         axes.xaxis.set_major_formatter(PercentFormatter(1))
@@ -124,7 +130,7 @@ def scatter(points: Mapping[str, tuple[Estimate, Estimate]], x: str, y: str) -> 
             _errors([up]),
             _errors([across]),
             ls="",
-            label=_text(name, 80),
+            label=_text(name, 60),
             **style,
         )
     axes.set(xlim=(-0.05, 1.05))
@@ -134,7 +140,7 @@ def scatter(points: Mapping[str, tuple[Estimate, Estimate]], x: str, y: str) -> 
 
 def grids(panels: Sequence[Grid]) -> Figure:
     rows = [list(dict.fromkeys(row for row, _ in panel.cells)) for panel in panels]
-    heights = [0.75 + 0.36 * len(each) for each in rows]
+    heights = [0.75 + 0.42 * len(each) for each in rows]
     figure = Figure(figsize=(_WIDTH, sum(heights)), layout="constrained")
     stacked = figure.subplots(len(panels), squeeze=False, height_ratios=heights)[:, 0]
     for axes, panel, names in zip(stacked, panels, rows, strict=True):
@@ -150,9 +156,9 @@ def grids(panels: Sequence[Grid]) -> Figure:
         axes.set_xticks(
             [n + 0.5 for n in range(len(panel.columns))], [_text(c, 12) for c in panel.columns]
         )
-        axes.set_yticks([n + 0.5 for n in range(len(names))], [_text(name, 32) for name in names])
+        axes.set_yticks([n + 0.5 for n in range(len(names))], [_text(name, 24) for name in names])
         axes.invert_yaxis()
-        axes.set_title(_text(panel.title, 64), fontsize="medium")
+        axes.set_title(_text(panel.title, 44), fontsize="medium")
         axes.tick_params(length=0)
         axes.spines[:].set_visible(False)
     return figure
@@ -180,8 +186,8 @@ def _errors(values: Sequence[Estimate]) -> list[list[float]]:
 
 
 def _text(text: str, width: int = 30) -> str:
-    """At most two lines. A legend drops a label that starts with an underscore."""
+    """At most three lines. A legend drops a label that starts with an underscore."""
     shown = printable(text).replace("\uffff", "").replace("\ufffe", "")
-    return textwrap.fill(shown, width, max_lines=2, placeholder="…").replace(
+    return textwrap.fill(shown, width, max_lines=3, placeholder="…").replace(
         "_", " _", shown[:1] == "_"
     )
