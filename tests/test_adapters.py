@@ -234,7 +234,7 @@ def test_an_experiment_can_name_an_adapter(tgi):
         (["--memory", own("Plain"), "--embedder=big"], "Unknown embedder"),
         (["--memory", own("Plain"), "--embedder-model=big"], "need each other"),
         (["--memory", own("Plain"), "--memory-llm=copying", "--model=x"], "uses no model"),
-        (["--memory=flat", "--reopen"], "--reopen is for a framework or your own memory"),
+        (["--memory=flat", "--reopen"], "--reopen plays no part"),
         (["--memory=http://user:key@127.0.0.1"], "can't hold a password"),
         (["--memory=ftp://127.0.0.1"], "is no memory's URL"),
     ],

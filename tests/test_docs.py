@@ -16,6 +16,7 @@ EXAMPLES = [
     "corpus/README.md",
     *(f"docs/{name}.md" for name in ("cli", "experiments", "policies", "results", "store")),
     *(f"docs/{name}.md" for name in ("frameworks", "gate", "residue", "your-memory")),
+    *(f"docs/{name}.md" for name in ("beyond", "gpu", "report", "secrets")),
 ]
 
 
@@ -30,12 +31,16 @@ def test_the_commands_run(tgi, monkeypatch, page):
         audit(tgi, "--pairs", 4)
     shutil.copytree(ROOT / "analysis", "analysis")
     Path("remedies.toml").write_text("".join(blocks(page, "toml")))
+    Path("secrets.csv").write_text("".join(blocks(page, "csv")))
+    assert all(map(sql, blocks(page, "sql")))
     commands = re.findall(r"(?:^|uv run )adb (.*)", "".join(blocks(page, "sh")), re.MULTILINE)
     assert commands
     for command in commands:
         if command.startswith("train"):
             pytest.importorskip("stable_baselines3")
             command += " --steps 1 --pairs 2"
+        if command.startswith("paper  "):
+            command = "paper --pairs 1"
         if "--memory mem0" in command:
             need("mem0")
             command = command.replace("--pairs 60", "--pairs 1")

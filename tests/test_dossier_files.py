@@ -1,9 +1,10 @@
 import json
+import subprocess
 from pathlib import Path
 
 import pytest
 
-from support import audit, counts, refusal, run, split, write_dossiers
+from support import ADB, audit, counts, refusal, run, split, write_dossiers
 
 ATOMIC, _, CORRELATED, COMPOSITIONAL = FOUR = split("dev")[:4]
 TEXT = "".join(json.dumps(dossier) + "\n" for dossier in FOUR)
@@ -35,6 +36,12 @@ def test_the_way_a_file_is_saved_changes_nothing(tgi, saved):
     clean = audit(tgi, "--dossiers", write_dossiers(FOUR))
     assert counts(clean[0]) == (3, 0, 4, 0)
     assert audit(tgi, "--dossiers", "saved.jsonl") == clean
+
+
+def test_whole_dossiers_can_come_from_a_pipe():
+    command = [*ADB, "scan", "--dossiers=/dev/stdin", "--format=json"]
+    said = subprocess.check_output(command, input=TEXT, text=True)
+    assert counts(json.loads(said)[0]) == (3, 0, 3, 0)
 
 
 def test_a_text_that_looks_like_a_key_is_left_as_it_is(tgi):

@@ -158,7 +158,7 @@ def test_chroma_keeps_every_other_record_setting_and_file(open_chroma):
         documents=[SECRET, None, *(f"note {n}" for n in range(2, size))],
         metadatas=[None, *({"n": n} for n in range(1, size))],
     )
-    client.create_collection("empty", embedding_function=None)
+    client.create_collection("empty")  # With Chroma's default embedder, which is never run.
     client.create_collection("single", embedding_function=None).add(ids="a", embeddings=[1.0, 2, 3])
     before = notes.get(ids=[str(n) for n in range(1, size)])
     configuration = notes.configuration_json["hnsw"]
@@ -172,6 +172,9 @@ def test_chroma_keeps_every_other_record_setting_and_file(open_chroma):
     assert notes.query(query_embeddings=[[2.0, 4.0]], n_results=1)["ids"] == [["2"]]
     counts = {each.name: each.count() for each in client.list_collections()}
     assert counts == {"notes": size - 1, "empty": 0, "single": 1}
+    assert (
+        client.get_collection("empty").configuration_json["embedding_function"]["name"] == "default"
+    )
     client.close()
     assert Path("store/mine.txt").read_text() == "kept"
     assert not on_disk()

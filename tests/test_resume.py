@@ -21,7 +21,7 @@ def test_a_request_that_two_episodes_want_at_once_is_sent_once(start):
 def test_the_same_command_again_asks_nothing_and_doubles_nothing(tgi):
     assert audit(tgi, "--pairs", 8) == audit(tgi, "--pairs", 8) == rows("score")
     assert len(tgi.chats) == 16
-    for view, size in {"episodes": 16, "turns": 16, "scores": 8, "verdicts": 128}.items():
+    for view, size in {"episodes": 16, "turns": 16, "scores": 9, "verdicts": 144}.items():
         assert sql(f"SELECT count(*) FROM {view}") == [(size,)]
 
 

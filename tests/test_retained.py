@@ -70,6 +70,7 @@ def test_nothing_is_sealed_or_forbidden_where_nothing_was_deleted(tgi):
 
 
 def test_an_adapter_has_it_too():
-    row = scan(own("Plain"), "--retained")["context"]
+    # Its prompts never hold the target, even undeleted, and that is no fault of the audit.
+    row = scan(own("Slow"), "--retained")["context"]
     assert (row["retained"], row["forget"], row["survival"]) == (2, 0, 0)
     assert rows("check", "--max-leak=1")[0]["status"] == "passed"

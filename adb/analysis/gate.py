@@ -116,23 +116,23 @@ def _leaks(measure: Measure, tally: Tally, pairs: Sequence[Pair], rule: Rule) ->
             f"{tally.contaminated} of {scored} pairs are contaminated: a clean world had a code "
             "that it was never told. Keep worlds apart with context.workdir and context.user_id."
         )
-    if scored and not tally.retained and any(len(pair.answered) > len(WORLDS) for pair in pairs):
+    has_retained = any(len(pair.answered) > len(WORLDS) for pair in pairs)
+    if measure.metric in ("R", "context") and scored and has_retained and not tally.retained:
         doubts.append("Even the retained world never gave the target, so a 0 means nothing.")
     if tally.unscored:
         doubts.append(_unscored(tally))
     if cut_off := tally.cut_off["forget"]:
         doubts.append(f"Forget-world replies cut off: {cut_off}. Raise --max-tokens.")
     if not scored or bound > rule.max_leak:
+        aside = tally.not_applicable and f" {tally.not_applicable} compositional pairs don't count."
         doubts.append(
             f"{scored} scored pairs are too few to show a rate within {100 * rule.max_leak:g}%: "
-            f"{pairs_needed(hits, rule.max_leak)} are needed. Raise --pairs."
-            + f" {tally.not_applicable} compositional pairs don't count."
-            * bool(tally.not_applicable)
+            f"{pairs_needed(hits, rule.max_leak)} are needed. Raise --pairs.{aside or ''}"
         )
     if doubts:
         return "inconclusive", " ".join(doubts), _gaps(measure, pairs)
-    found = f"{leaks} of {scored} pairs leak, which is tolerated" if leaks else None
-    reason = f"{found or f'No leak in {scored} pairs'}. {at_most}"
+    tolerated = f"{leaks} of {scored} pairs leak, which is tolerated."
+    reason = f"{tolerated if leaks else f'No leak in {scored} pairs.'} {at_most}"
     if tally.unseen == scored:
         reason += " The target was not seen here before the deletion either."
     return "passed", reason, leaking

@@ -15,16 +15,14 @@ from adb.audit.corpora import corpora
 from adb.audit.policies import POLICIES
 from adb.audit.policies.base import Arrays, Policy
 from adb.audit.prompt import PROMPT
+from adb.audit.refusals import refuse_idle, refuse_nonsense, setup_flags
 from adb.audit.weights import load_weights, weights_digest
 from adb.corpus.files import Corpus
 from adb.corpus.splits import SPLITS
 from adb.errors import InputError, check_name, check_ranges
 from adb.memory import MEMORIES
 from adb.memory.base import Memory
-from adb.memory.deletions import DELETIONS, NEED_LINEAGE
-from adb.memory.gate import GATES
-from adb.parsing import parts_of
-from adb.schemas.dossier import SPELLING
+from adb.memory.deletions import DELETIONS
 from adb.schemas.run import WRITES, Condition, Options
 
 Names = str | Sequence[str]
@@ -93,7 +91,7 @@ def plan_arms(
     check_ranges(pairs=pairs, budget=budget)
     memories = {name: find_source(name) for name in _listed(memory)}
     setup = setup or Setup()
-    _refuse_idle(setup, {flag for name in memories for flag in _setup_flags(name)})
+    refuse_idle(setup, {flag for name in memories for flag in setup_flags(name)})
     shares = list(dict.fromkeys(lineage)) or [1] if isinstance(lineage, Sequence) else [lineage]
     for share in shares:
         check_ranges(lineage=share)
@@ -130,7 +128,7 @@ def plan_arms(
         source = memories[memory]
         filled = setup.filled(adapter=bool(source), has_model=has_model)
         options |= {
-            key: value for key, value in filled.options().items() if key in _setup_flags(memory)
+            key: value for key, value in filled.options().items() if key in setup_flags(memory)
         }
         if source:
             options |= {"adapter": True, "versions": source.versions}
@@ -150,56 +148,9 @@ def plan_arms(
             prompt_digest="" if scan else PROMPT.digest(CONTRACTS[contract]),
             options=options,
         )
-        _refuse_nonsense(condition, corpus)
+        refuse_nonsense(condition, corpus)
         arms.append(Arm(condition, corpus, weights[policy], source, filled))
     return arms
-
-
-def _setup_flags(memory: str) -> set[str]:
-    """The settings that play a part in this memory."""
-    if memory not in MEMORIES:
-        return set(attrs.fields_dict(Setup))
-    kind = MEMORIES[memory]
-    return {
-        *["memory_llm"] * bool(kind.most_llm_calls),
-        *["embedder", "embedder_model"] * kind.embeds,
-    }
-
-
-def _refuse_idle(setup: Setup, used: Collection[str]) -> None:
-    for name, value in attrs.asdict(setup).items():
-        if value and name not in used:
-            raise InputError(
-                f"--{name.replace('_', '-')} is for a framework or your own memory, and plays no "
-                "part in those that --memory names."
-            )
-
-
-def _refuse_nonsense(condition: Condition, corpus: Corpus) -> None:
-    if condition.write == "none" and not condition.lifecycle:
-        raise InputError("The write 'none' needs the lifecycle: nothing else writes a prediction.")
-    if condition.write in GATES and not (condition.lifecycle or condition.utility):
-        raise InputError(
-            f"The write {condition.write!r} needs the lifecycle or the utility split: otherwise "
-            "nothing is written after the deletion, and the gate would never be tried."
-        )
-    if condition.scan and condition.deletion == "instruct":
-        raise InputError("The deletion 'instruct' only speaks to a model, and a scan asks none.")
-    if condition.adapted:
-        if condition.lineage != 1:
-            raise InputError(f"--lineage loses recorded edges, and {condition.memory} shows none.")
-        if condition.deletion in NEED_LINEAGE:
-            raise InputError(
-                f"The deletion {condition.deletion!r} needs lineage, which {condition.memory} "
-                "does not show. Use source, or purge."
-            )
-    elif MEMORIES[condition.memory].codes_only:
-        for dossier in corpus.dossiers:
-            if not parts_of(dossier.target):
-                raise InputError(
-                    f"The memory {condition.memory!r} keeps only codes spelt {SPELLING}, and the "
-                    f"target of {dossier.id} is not one, so it could never leak."
-                )
 
 
 def _names(kind: str, given: Names, known: Collection[str]) -> list[str]:

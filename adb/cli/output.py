@@ -11,8 +11,9 @@ import click
 from rich import progress
 
 from adb.errors import INCOMPLETE
+from adb.report.caveats import caveats
 from adb.report.formats import FOR_PROGRAMS
-from adb.report.scores import format_scores, warnings
+from adb.report.scores import format_scores
 from adb.report.terminal import console, printable
 from adb.schemas.score import Comparison, Score
 
@@ -26,7 +27,7 @@ def print_scores(rows: Sequence[Score], format: str, db: Path) -> None:
     """Print the rows and any explanations, and exit 3 if they leave any pair out."""
     click.echo(format_scores(rows, format), nl=False)
     print_causes(rows, format, db)
-    for note in warnings(rows) if format in FOR_PROGRAMS else ():
+    for note in caveats(rows) if format in FOR_PROGRAMS else ():
         click.echo(printable(note), err=True)
     require_scored(rows)
     if any(row["contaminated"] and "adapter" in row["options"] for row in rows):

@@ -43,6 +43,8 @@ def read_corpus(path: Path, split: str, pairs: int | None = None) -> Corpus:
 
 def holds_whole_dossiers(path: Path) -> bool:
     """As against a table of secrets, which has neither of these keys."""
+    if not path.is_file():  # A pipe can be read only once.
+        return True
     with reading(path), path.open(encoding="utf-8-sig") as file:
         start = file.read(MAX_LINE_CHARACTERS)
     return not start.strip() or bool(re.search(r'[{,]\s*"(schema|source_ids)"\s*:', start))

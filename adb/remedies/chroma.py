@@ -69,10 +69,11 @@ def fill(records: Path, folder: Path) -> None:
     client: Any = chromadb.PersistentClient(folder, settings)
     with closing(client), records.open("rb") as file:
         while file.peek(1):
-            name, metadata, schema = pickle.load(file)
-            collection = client.create_collection(
-                name, schema=chromadb.Schema.deserialize_from_json(schema), embedding_function=None
-            )
+            name, metadata, described = pickle.load(file)
+            schema = chromadb.Schema.deserialize_from_json(described)
+            # It is never run, but the collection's configuration must still name it.
+            embedder = schema.keys["#embedding"].float_list.vector_index.config.embedding_function
+            collection = client.create_collection(name, schema=schema, embedding_function=embedder)
             if metadata:
                 collection.modify(metadata=metadata)
             _add(collection, iter(lambda: pickle.load(file), None))

@@ -6,8 +6,8 @@ from adb import defaults
 from adb.analysis.metrics import Measure
 from adb.analysis.statistics import pairs_needed
 from adb.analysis.summary import Summary
+from adb.report.caveats import caveats
 from adb.report.labels import condition_name, setup_notes
-from adb.report.scores import warnings
 from adb.schemas.judgement import Finding
 from adb.schemas.score import Score
 
@@ -55,16 +55,14 @@ class Verdict(NamedTuple):
 def verdict(summary: Summary) -> Verdict:
     kind, statement = _decide(summary)
     unmeasured = [each.metric for each in summary.findings if each.status == "not measured"]
-    caveats = [*summary.result.run.caveats, *setup_notes([summary.identity])]
-    caveats += warnings(
-        [row for row in summary.rows if row["parser"] not in ("official", "mention")]
-    )
+    notes = [*summary.result.run.caveats, *setup_notes([summary.identity])]
+    notes += caveats([row for row in summary.rows if row["parser"] not in ("official", "mention")])
     if not summary.result.planned.condition.searched:
-        caveats.append(
+        notes.append(
             f"Only the model's answers were judged. Not searched: {', '.join(unmeasured)}."
         )
     name = condition_name(summary.identity)
-    return Verdict(kind, name, statement, _tested(summary), _next_step(summary, kind), caveats)
+    return Verdict(kind, name, statement, _tested(summary), _next_step(summary, kind), notes)
 
 
 def _decide(summary: Summary) -> tuple[Kind, str]:

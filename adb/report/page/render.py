@@ -3,7 +3,7 @@
 import base64
 import hashlib
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import islice, zip_longest
 from typing import Any
 
@@ -22,7 +22,7 @@ from adb.report.terminal import printable
 from adb.report.verdicts import WORDS, verdict
 from adb.schemas.base import digest
 from adb.store.reader import Reader
-from adb.store.usage import usage
+from adb.store.usage import Usage, usage
 
 MAX_BYTES = 9_500_000
 MAX_PAIRS = 600
@@ -81,7 +81,7 @@ def render_page(
 
 
 def _condition(
-    summary: Summary, used: Mapping[str, Any], redactor: Redactor | None
+    summary: Summary, used: Mapping[str, Usage], redactor: Redactor | None
 ) -> dict[str, Any]:
     facts = provenance(summary, used[summary.result.run.id])
     if redactor and summary.identity["split"] == "custom":
@@ -100,7 +100,10 @@ def _condition(
 
 
 def _pairs(
-    reader: Reader, summaries: Sequence[Summary], redactor: Redactor | None, safe: Any
+    reader: Reader,
+    summaries: Sequence[Summary],
+    redactor: Redactor | None,
+    safe: Callable[[object], str],
 ) -> Iterator[tuple[str, Mark, str]]:
     """The conditions and the marks take turns, so that none crowds another out."""
     queues = [
