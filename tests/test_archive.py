@@ -53,6 +53,19 @@ def test_a_broken_archive_leaves_no_database(tgi, spoil, cause):
     assert list(Path().glob("again*")) == []
 
 
+def test_the_further_transcripts_give_the_published_figures():
+    run("archive", "unpack", ROOT / "analysis/reference/beyond")
+
+    def recovered(name):
+        found = rows("run", ROOT / f"analysis/experiments/{name}.toml", "--stored")
+        official = (row for row in found if (row["metric"], row["parser"]) == ("R", "official"))
+        return [row["forget"] for row in official]
+
+    assert recovered("lineage") == [24, 19, 11, 7, 0, *[24] * 5]
+    assert recovered("learned") == [8, 0, 12, 0, 12, 0, 12, 0]
+    assert recovered("remedies") == [18, 18, 0, 0, 0]
+
+
 def test_the_reference_transcripts_give_the_published_tables_with_no_model():
     assert sum(path.stat().st_size for path in (REFERENCE / "transcripts").iterdir()) < 5_000_000
     run("archive", "unpack", REFERENCE / "transcripts")
