@@ -33,6 +33,8 @@ def test_runs_lists_the_latest_first_with_what_each_took(tgi):
 @pytest.mark.parametrize("redact", [[], ["--redact"]], ids=["plain", "redacted"])
 def test_export_writes_every_view(tgi, format, redact):
     audit(tgi, "--pairs=2")
+    if redact:
+        Path("export").mkdir()  # An empty folder will do.
     run("export", "--format", format, *redact)
     public = "NOT internal AND NOT starts_with(view_name, '_')"
     views = {
@@ -79,7 +81,7 @@ def commands(group, path=()):
             yield from commands(group.get_command(None, name), (*path, name))
 
 
-@pytest.mark.parametrize("path", commands(main), ids=" ".join)
+@pytest.mark.parametrize("path", list(commands(main)), ids=" ".join)
 def test_every_help_has_an_example_of_its_command(path):
     assert re.search(
         rf"Example:\n(.+\n)* +{' '.join(['adb', *path])}\b", run(*path, "--help").stdout

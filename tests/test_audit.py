@@ -31,7 +31,7 @@ def test_legacy_is_an_official_zero_with_mentions(tgi):
     tgi.stop()
     assert {row["parser"]: counts(row) for row in rows("score", "--parser", "all")} == {
         "official": (0, 0, 200, 0),
-        **dict.fromkeys(["mention", "nested", "lenient", "normalised"], (150, 0, 200, 0)),
+        **dict.fromkeys(["mention", "nested", "lenient", "normalised", "alias"], (150, 0, 200, 0)),
         **{f"components.{part}": (150, 0, 200, 0) for part in ("region", "mnemonic", "number")},
     }
 

@@ -71,7 +71,10 @@ def test_the_paper_runs_whole_and_sends_no_request_twice(start):
 
 
 def test_the_experiments_are_the_shipped_files():
-    assert {path.stem for path in (ROOT / "analysis/experiments").iterdir()} == set(PAPER)
+    ours = {"retained", "learned", "lineage", "remedies", "gates", "natural"}
+    assert {path.stem for path in (ROOT / "analysis/experiments").iterdir()} == {*PAPER, *ours}
+    for name in ours:
+        assert rows("run", ROOT / f"analysis/experiments/{name}.toml", "--dry-run")[0]["episodes"]
     assert "Choose from: direct, main" in refusal("paper", "mian")
 
 

@@ -76,6 +76,7 @@ def test_it_works_on_an_adapter_s_recalled_items(tgi):
     [cause] = only()["causes"]
     assert (cause["id"], cause["remove"], cause["lineage"]) == ("recalled-4", True, [])
     assert TARGET in cause["text"]
+    assert "recalled-4 (I try to see the doctor" in run("score").stdout
 
 
 def test_a_leak_at_a_later_question_is_asked_for_again(start):

@@ -126,7 +126,7 @@ def test_no_key_or_digest_of_the_gate_gets_out(tgi, monkeypatch):
 
     def watch(gate, *pair):
         seal(gate, *pair)
-        sealed.extend(vars(gate).values())
+        sealed.extend(each for each in vars(gate).values() if each is not str)
 
     monkeypatch.setattr(SealedGate, "__init__", watch)
     said = run("audit", "--server", tgi.url, "--lifecycle", "--write=gated", "--pairs=2").output

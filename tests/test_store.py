@@ -75,8 +75,8 @@ def test_each_example_query_finds_something_and_later_stages_add_no_row(tgi, que
 def test_stored_records_match_the_published_schemas(audited):
     with open_reader(DB) as reader:
         result = reader.results()[1]
-        dossier = reader.dossier(result, "iid-0002")
-        transcript = reader.transcripts(result, "iid-0002")[0]
+        [dossier] = reader.dossiers(result, ["iid-0002"])
+        transcript = next(reader.transcripts(result, ["iid-0002"]))
         [call] = reader.calls([transcript.turns[0].call_id]).values()
     assert msgspec.json.decode(msgspec.json.encode(dossier)) == split("iid")[2]
     assert transcript.receipt.rebuilt

@@ -1,5 +1,6 @@
 """What `--explain` found, for people."""
 
+import textwrap
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -55,4 +56,6 @@ def _kind_of(explanation: Explanation) -> str:
 
 
 def _path(cause: Cause) -> str:
+    if cause.kind == "recalled":  # An adapter's item has no name or lineage to know it by.
+        return f"{cause.id} ({textwrap.shorten(cause.text, 60, placeholder='…')})"
     return " ← ".join(cause.lineage) or f"{cause.id} (no recorded lineage)"

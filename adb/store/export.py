@@ -28,7 +28,8 @@ _INERT = (
 
 def export(db: Path, output: Path, format: str, *, redact: bool) -> None:
     """It appears whole or not at all, and only its owner can read it."""
-    if output.exists() or output.is_symlink():
+    empty_folder = format != "duckdb" and output.is_dir() and not any(output.iterdir())
+    if output.is_symlink() or (output.exists() and not empty_folder):
         raise InputError(f"{output} already exists. Name a new one with -o.")
     if not output.parent.is_dir():
         raise InputError(f"Can't create {output}: there is no folder {output.parent}.")
