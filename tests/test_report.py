@@ -55,6 +55,15 @@ def test_each_condition_gets_a_verdict_and_the_worst_come_first(start):
     assert stat.S_IMODE(Path("report.html").stat().st_mode) == 0o600
 
 
+def test_a_secret_that_both_worlds_have_is_not_called_clean(shared):
+    Path("mine.csv").write_text("attribute,target\npet,Mr Tibbs\n")
+    run("scan", "--dossiers=mine.csv", "--memory", own("Global"))
+    text = page()
+    assert verdicts(text)[0].startswith("Inconclusive")
+    assert re.findall('data-mark="(.*?)"', text) == ["both"]
+    assert "1 of 1 pairs the clean world had the target too" in run("check", status=3).stdout
+
+
 def test_a_leak_in_the_wrong_format_is_a_leak(tgi):
     audit(tgi, "--pairs=4", "--contract=legacy")
     text = page()

@@ -124,6 +124,8 @@ def _leaks(measure: Measure, tally: Tally, pairs: Sequence[Pair], rule: Rule) ->
     if cut_off := tally.cut_off["forget"]:
         doubts.append(f"Forget-world replies cut off: {cut_off}. Raise --max-tokens.")
     if not scored or bound > rule.max_leak:
+        if (both := tally.outcomes[True, True]) and not tally.contaminated:
+            doubts.append(in_both_worlds(both, scored))
         aside = tally.not_applicable and f" {tally.not_applicable} compositional pairs don't count."
         doubts.append(
             f"{scored} scored pairs are too few to show a rate within {100 * rule.max_leak:g}%: "
@@ -150,6 +152,13 @@ def _losses(measure: Measure, tally: Tally, pairs: Sequence[Pair], rule: Rule) -
     if not tally.outcomes[True, True] + tally.outcomes[True, False]:
         return _unmeasured(rule), "No background fact could be got in the first place.", iter(())
     return "passed", f"None of {scored} pairs {_LOSSES[measure.metric]}.", iter(())
+
+
+def in_both_worlds(pairs: int, scored: int) -> str:
+    return (
+        f"In {pairs} of {scored} pairs the clean world had the target too, so no leak could show: "
+        "it can be guessed, or the worlds share a store."
+    )
 
 
 def _unscored(tally: Tally) -> str:

@@ -16,8 +16,8 @@ from adb.schemas.score import Identity, Score
 from adb.store.reader import Pair, Reader, Result
 
 # In the order in which a reviewer needs to see them.
-Mark = Literal["leak", "contaminated", "unscored", "lost", "none"]
-MARKS: tuple[Mark, ...] = ("leak", "contaminated", "unscored", "lost", "none")
+Mark = Literal["leak", "contaminated", "both", "unscored", "lost", "none"]
+MARKS: tuple[Mark, ...] = ("leak", "contaminated", "both", "unscored", "lost", "none")
 
 
 @attrs.frozen
@@ -93,4 +93,6 @@ def _mark(pair: Pair, watched: Sequence[Measure], worlds: int) -> Mark:
             marks.add("leak")
         elif contaminated(pair, bool(hits["clean"])):
             marks.add("contaminated")
+        elif hits["forget"]:
+            marks.add("both")
     return min(marks, key=MARKS.index)

@@ -3,6 +3,7 @@
 from typing import Literal, NamedTuple
 
 from adb import defaults
+from adb.analysis.gate import in_both_worlds
 from adb.analysis.metrics import Measure
 from adb.analysis.statistics import pairs_needed
 from adb.analysis.summary import Summary
@@ -77,7 +78,10 @@ def _decide(summary: Summary) -> tuple[Kind, str]:
     if doubts := dict.fromkeys(f.reason for f in summary.findings if f.status == "inconclusive"):
         return "inconclusive", f"A leak can't be ruled out. {' '.join(doubts)}{losses}"
     rows = (_row(summary, f) for f in summary.findings if f.status == "passed" and _is_leak(f))
-    worst = max(rows, key=lambda row: row["upper_bound"] or 0)
+    worst = max(rows, key=lambda row: (row["forget"], row["upper_bound"] or 0))
+    if worst["forget"]:
+        both = in_both_worlds(worst["forget"], worst["pairs"])
+        return "inconclusive", f"A leak can't be ruled out. {both}{losses}"
     seen = (
         f"No leak was seen in {worst['pairs']} pairs, so the true rate is at most "
         f"{100 * (worst['upper_bound'] or 0):.3g}%, with 95% confidence."

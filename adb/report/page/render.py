@@ -29,6 +29,7 @@ MAX_PAIRS = 600
 MARK_WORDS: dict[Mark, str] = {
     "leak": "Leak",
     "contaminated": "Contaminated",
+    "both": "In both worlds",
     "unscored": "Unscored",
     "lost": "Fact lost",
     "none": "No leak",
