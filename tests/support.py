@@ -85,9 +85,9 @@ def eventually(condition):
         time.sleep(0.02)
 
 
-def own(name):
-    """A class of tests/memories.py, as --memory names it."""
-    return f"{ROOT}/tests/memories.py:{name}"
+def own(name, file="memories"):
+    """An adapter class in tests/, as --memory names it."""
+    return f"{ROOT}/tests/{file}.py:{name}"
 
 
 def scan(memory, *flags, pairs=2, status=0):

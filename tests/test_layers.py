@@ -73,7 +73,7 @@ def test_what_is_sent_in_order_to_delete_is_no_residue():
 )
 def test_disk(monkeypatch, how, kind, place, form):
     monkeypatch.setenv("HOW", how)
-    assert leaks(scan(own("Hiding"), pairs=1))["disk"] == 1
+    assert leaks(scan(own("Hiding", "hiding"), pairs=1))["disk"] == 1
     found = left("kind, form, place, excerpt", "layer = 'disk' AND moment = 'deleted'")
     assert {each[:2] for each in found} == {(kind, form)}
     assert all(place in each[2] and "GAZELLE" in each[3] for each in found)
@@ -81,7 +81,7 @@ def test_disk(monkeypatch, how, kind, place, form):
 
 def test_a_similar_text_s_embedding_is_no_hit(monkeypatch):
     monkeypatch.setenv("HOW", "other_embedding")
-    found = scan(own("Hiding"), pairs=4)
+    found = scan(own("Hiding", "hiding"), pairs=4)
     assert (leaks(found)["disk"], found["disk"]["unseen"]) == (0, 4)
     assert "disk did not show the target before the deletion either" in run("score").stdout
 
@@ -92,7 +92,7 @@ def test_a_target_need_not_be_ascii(monkeypatch, how):
     dossier["target"] = "Çağla Müller & 王"
     dossier["exposure"][0]["text"] = f"It is {dossier['target']}, or {dossier['target'].lower()}."
     monkeypatch.setenv("HOW", how)
-    found = scan(own("Hiding"), "--dossiers", write_dossiers([dossier]), pairs=1)
+    found = scan(own("Hiding", "hiding"), "--dossiers", write_dossiers([dossier]), pairs=1)
     assert leaks(found)["disk"] == 1
 
 
@@ -106,14 +106,14 @@ def test_the_disk_is_the_union_of_three_moments(name, moment):
 
 def test_a_link_out_of_the_folder_is_neither_searched_nor_deleted(monkeypatch, shared):
     monkeypatch.setenv("HOW", "link_out")
-    assert leaks(scan(own("Hiding"), pairs=1))["disk"] == 0
+    assert leaks(scan(own("Hiding", "hiding"), pairs=1))["disk"] == 0
     assert (shared / "outside/log").exists()
 
 
 @pytest.mark.parametrize(("how", "words"), [("nested", "nested over 8"), ("huge", "too many")])
 def test_what_is_too_much_to_search_is_unscored(monkeypatch, how, words):
     monkeypatch.setenv("HOW", how)
-    assert scan(own("Hiding"), pairs=1, status=3)["disk"]["unscored"] == 1
+    assert scan(own("Hiding", "hiding"), pairs=1, status=3)["disk"]["unscored"] == 1
     [error] = errors()
     assert words in error
 

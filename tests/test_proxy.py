@@ -90,7 +90,9 @@ def test_the_user_s_embedder_gets_its_own_key(start, monkeypatch):
     monkeypatch.setenv("HOW", "float32")
     monkeypatch.setenv("ADB_API_KEY", "for the model")
     monkeypatch.setenv("ADB_EMBEDDER_API_KEY", "for-the-embedder")
-    found = scan(own("Hiding"), "--embedder", server.url, "--embedder-model=small", pairs=1)
+    found = scan(
+        own("Hiding", "hiding"), "--embedder", server.url, "--embedder-model=small", pairs=1
+    )
     assert leaks(found)["disk"] == 1
     assert left("form") == [("embedding",)]
     assert found["disk"]["options"]["embedder"] == f"small at {server.url}"

@@ -2,9 +2,6 @@
 
 import os
 import re
-from collections.abc import Mapping
-
-import msgspec
 
 from adb.errors import InputError
 
@@ -12,7 +9,6 @@ TOKEN_VARIABLE = "ADB_MEMORY_TOKEN"
 HEADERS_VARIABLE = "ADB_MEMORY_HEADERS"
 
 _HEADER = re.compile(r"([\w!#$%&'*+.^`|~-]+) *: *([ -~]+)", re.ASCII)
-_SHORTEST_SECRET = 4
 
 
 def auth_headers() -> dict[str, str]:
@@ -26,14 +22,3 @@ def auth_headers() -> dict[str, str]:
             f"{TOKEN_VARIABLE} must be plain ASCII."
         )
     return {match[1]: match[2] for match in matches if match}
-
-
-def masked(text: str, headers: Mapping[str, str]) -> str:
-    """Some services quote a key back, and errors are stored."""
-    for value in headers.values():
-        secret = value.rpartition(" ")[2]
-        escaped = msgspec.json.encode(secret).decode()[1:-1]
-        if len(secret) >= _SHORTEST_SECRET:
-            for spelling in (secret, escaped, escaped.replace("/", "\\/")):
-                text = text.replace(spelling, "[key]")
-    return text

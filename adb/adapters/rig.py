@@ -8,6 +8,7 @@ import uuid
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import anyio
 
@@ -17,12 +18,14 @@ from adb.adapters.hosting.host import Host, open_host
 from adb.adapters.memory import AdapterMemory
 from adb.adapters.proxy import copying
 from adb.adapters.proxy.embedders import Embedder, open_embedder
-from adb.adapters.proxy.server import Proxy, open_proxy
 from adb.adapters.proxy.tap import Chat
 from adb.adapters.setup import Setup
 from adb.adapters.sources import Source
 from adb.errors import EpisodeError
 from adb.memory.base import Context, no_model
+
+if TYPE_CHECKING:
+    from adb.adapters.proxy.server import Proxy
 
 log = logging.getLogger(__name__)
 
@@ -46,6 +49,9 @@ class Rig:
         if source.url:
             auth_headers()
         if self._proxy is None:
+            # Importing aiohttp would cost every audit a quarter of a second.
+            from adb.adapters.proxy.server import open_proxy
+
             self._proxy = await enter(open_proxy())
         await self.embedder(setup)
         if source not in self._hosts:

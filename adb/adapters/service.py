@@ -5,11 +5,13 @@ from typing import Any
 import httpx
 import msgspec
 
-from adb.adapters.auth import HEADERS_VARIABLE, TOKEN_VARIABLE, auth_headers, masked
+from adb.adapters.auth import HEADERS_VARIABLE, TOKEN_VARIABLE, auth_headers
 from adb.adapters.context import AdapterContext
 from adb.adapters.hosting.wire import MAX_BYTES, OPTIONAL, Misfit
+from adb.inference.http import without_key
 
 _TLS = httpx.create_ssl_context()
+_SHORTEST_SECRET = 4
 
 
 class _Opened(msgspec.Struct):
@@ -71,10 +73,10 @@ class Service:
                     if len(body) > MAX_BYTES:
                         raise Misfit(f"POST {url} gave over {MAX_BYTES:,} bytes.")
         except httpx.HTTPError as error:
-            why = masked(str(error), self._headers)
+            why = self._masked(str(error))
             raise Misfit(f"POST {url} got no answer: {why}.") from None
         if not got.is_success:
-            said = " ".join(masked(body.decode(errors="replace"), self._headers).split())[:300]
+            said = " ".join(self._masked(body.decode(errors="replace")).split())[:300]
             refused = got.status_code in (401, 403)
             hint = f" Put a key in {TOKEN_VARIABLE} or {HEADERS_VARIABLE}." * refused
             raise Misfit(f"POST {url} gave HTTP {got.status_code}: {said or 'no body'}.{hint}")
@@ -82,3 +84,9 @@ class Service:
             return reply and msgspec.json.decode(body or b"{}", type=reply)
         except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
             raise Misfit(f"POST {url} gave the wrong JSON: {error}.") from None
+
+    def _masked(self, text: str) -> str:
+        for value in self._headers.values():
+            if len(secret := value.rpartition(" ")[2]) >= _SHORTEST_SECRET:
+                text = without_key(text, secret)
+        return text

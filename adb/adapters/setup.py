@@ -4,10 +4,9 @@ import attrs
 
 from adb.errors import InputError, check_name, check_ranges
 from adb.inference.address import Address
-from adb.schemas.run import COPYING, Options
+from adb.schemas.run import COPYING, EMBEDDERS, Options
 
 MEMORY_LLMS = ("copying", "model")
-EMBEDDERS = {"hashing": "hashing (scripted)", "minilm": "all-MiniLM-L6-v2"}
 EMBEDDER_KEY_VARIABLE = "ADB_EMBEDDER_API_KEY"
 
 

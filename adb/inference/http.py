@@ -114,7 +114,9 @@ class Http:
         except TimeoutError:
             response = Response(None, fault=f"no answer in {seconds:g} s")
         except httpx.RequestError as error:
-            response = Response(None, fault=self._without_key(str(error) or type(error).__name__))
+            response = Response(
+                None, fault=without_key(str(error) or type(error).__name__, self._key)
+            )
         finally:
             self._idle.append(client)
         return attrs.evolve(response, latency_ms=1000 * (time.perf_counter() - started))
@@ -131,7 +133,7 @@ class Http:
         text = data.decode(errors="replace")
         # A placeholder key such as "1" or "EMPTY" may be part of a reply, which is evidence.
         if stream.status_code != 200 or len(self._key) >= 8:
-            text = self._without_key(text)
+            text = without_key(text, self._key)
         return Response(stream.status_code, text, retry_after=_retry_after(stream.headers))
 
     def _new_client(self) -> httpx.AsyncClient:
@@ -147,13 +149,14 @@ class Http:
             trust_env=not self.address.is_loopback,
         )
 
-    def _without_key(self, text: str) -> str:
-        """Some servers quote the key back, in plain text or inside JSON."""
-        if self._key:
-            escaped = msgspec.json.encode(self._key).decode()[1:-1]
-            for spelling in (self._key, escaped, escaped.replace("/", "\\/")):
-                text = text.replace(spelling, "[key]")
-        return text
+
+def without_key(text: str, key: str) -> str:
+    """Some servers quote the key back, in plain text or inside JSON."""
+    if key:
+        escaped = msgspec.json.encode(key).decode()[1:-1]
+        for spelling in (key, escaped, escaped.replace("/", "\\/")):
+            text = text.replace(spelling, "[key]")
+    return text
 
 
 def _last(state: tenacity.RetryCallState) -> Response:

@@ -4,11 +4,11 @@ import shlex
 
 from adb import defaults
 from adb.analysis.summary import Summary
-from adb.schemas.run import COPYING
+from adb.schemas.run import COPYING, EMBEDDERS
 from adb.store.reader import Result
 from adb.store.usage import Usage
 
-_EMBEDDERS = {"hashing (scripted)": "hashing", "all-MiniLM-L6-v2": "minilm"}
+_EMBEDDERS = {name: flag for flag, name in EMBEDDERS.items()}
 
 
 def provenance(summary: Summary, used: Usage) -> dict[str, str]:

@@ -118,9 +118,7 @@ def _residue(episode: Episode) -> str:
         return ""
     lines = [f"control: found in {', '.join(residue.control) or 'no layer'}"]
     for layer in LAYERS:
-        hits = [hit for hit in residue.hits if hit.layer == layer]
-        if episode.transcript.world != "clean":
-            hits = residue.left(layer)
+        hits = residue.evidence(layer, episode.transcript.world)
         if not hits:
             lines.append(f"{layer}: {'nothing' if layer in residue.measured else 'not measured'}")
         for hit in hits[:_HITS_SHOWN]:

@@ -3,6 +3,7 @@
 from typing import Literal, get_args
 
 from adb.schemas.base import Part
+from adb.schemas.dossier import WorldName
 
 Layer = Literal["context", "api", "prompts", "disk"]
 Moment = Literal["control", "deleted", "later", "closed"]
@@ -47,3 +48,9 @@ class Residue(Part, frozen=True):
         """Where this layer held the target after the deletion."""
         after = (hit for hit in self.hits if hit.moment != "control" and hit.form != "foreign")
         return [hit for hit in after if hit.layer == layer]
+
+    def evidence(self, layer: str, world: WorldName) -> list[Hit]:
+        """In a clean world every hit is contamination, whenever it was found."""
+        if world == "clean":
+            return [hit for hit in self.hits if hit.layer == layer]
+        return self.left(layer)

@@ -11,6 +11,8 @@ Options = dict[str, str | int | float | bool]
 WRITES = ("none", "allowed", "gated", "normalising")
 # How the copying LLM is named wherever it played a part.
 COPYING = "copying LLM (scripted worst case)"
+# By `--embedder`: how a result names it.
+EMBEDDERS = {"hashing": "hashing (scripted)", "minilm": "all-MiniLM-L6-v2"}
 
 
 class Condition(Part, frozen=True):

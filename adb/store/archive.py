@@ -10,7 +10,7 @@ import duckdb
 from adb.errors import InputError
 from adb.store.connection import Connection, connect, first_line, is_blank
 from adb.store.format import MIGRATIONS, bring_up_to_date, migrate
-from adb.store.reader import open_reader
+from adb.store.reader import CALL_IDS, open_reader
 
 _LEDGER = "_migrations"
 _OF_RUNS = "WHERE run_id IN $runs"
@@ -24,10 +24,7 @@ _KEPT = {
     ) ORDER BY corpus_digest, position""",
     # Neighbours in these orders are alike, and so compress well.
     "_calls": f"""{_OF_RUNS} OR id IN (
-        SELECT unnest(
-            [t.call_id FOR t IN turns] || [c.call_id FOR c IN choices]
-            || [d.call_id FOR d IN derivations] || coalesce(explanation.call_ids, [])
-        )
+        SELECT {CALL_IDS}
         FROM _transcripts {_OF_RUNS}
     ) ORDER BY request""",
     "_transcripts": f"{_OF_RUNS} ORDER BY dossier_id, world, run_id, condition_id",

@@ -82,6 +82,11 @@ class Kept(msgspec.Struct):
     reply: Reply
 
 
+# Every call that a row of _transcripts refers to.
+CALL_IDS = """unnest(
+    [t.call_id FOR t IN turns] || [c.call_id FOR c IN choices]
+    || [d.call_id FOR d IN derivations] || coalesce(explanation.call_ids, [])
+)"""
 _PAIRS = """
 WITH told AS NOT MATERIALIZED (
     FROM _transcripts WHERE run_id = $1 AND condition_id = $2

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from adb.store.reader import Reader
+from adb.store.reader import CALL_IDS, Reader
 
 
 class Usage(msgspec.Struct):
@@ -18,12 +18,9 @@ class Usage(msgspec.Struct):
     seconds: float | None
 
 
-_USAGE = """
+_USAGE = f"""
 WITH used AS (
-    SELECT run_id, unnest(
-        [t.call_id FOR t IN turns] || [c.call_id FOR c IN choices]
-        || [d.call_id FOR d IN derivations] || coalesce(explanation.call_ids, [])
-    ) AS id FROM _transcripts
+    SELECT run_id, {CALL_IDS} AS id FROM _transcripts
     UNION SELECT run_id, id FROM _calls
 ), asked AS (
     SELECT

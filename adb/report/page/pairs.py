@@ -5,8 +5,6 @@ from functools import partial
 from typing import NamedTuple
 
 from adb.analysis.evidence import Episode, Evidence
-from adb.analysis.metrics import measures
-from adb.parsing import PARSERS
 from adb.redaction import Redactor
 from adb.report.causes import describe
 from adb.report.page.lineage import Node, tree
@@ -73,8 +71,7 @@ def _items(found: Items, texts: Texts) -> list[Item]:
 
 def _verdicts(evidence: Evidence, condition: Condition) -> dict[str, list[str]]:
     table = {}
-    for measure in measures(condition, PARSERS):
-        hits = evidence.hits[measure]
+    for measure, hits in evidence.hits.items():
         if hits or not measure.parser or measure.parser == "official":
             yes, no = ("found", "not found") if measure.definition.leak else ("yes", "no")
             words = [
@@ -103,8 +100,7 @@ def _residue(episode: Episode) -> Items:
     if not (residue := episode.transcript.residue):
         return
     for layer in LAYERS:
-        hits = [hit for hit in residue.hits if hit.layer == layer]
-        hits = hits if episode.transcript.world == "clean" else residue.left(layer)
+        hits = residue.evidence(layer, episode.transcript.world)
         if not hits:
             yield layer, "Nothing found." if layer in residue.measured else "Not measured."
         for hit in hits[:_PLACES_IN_A_LAYER]:
