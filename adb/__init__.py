@@ -9,11 +9,12 @@ if TYPE_CHECKING:
     from adb.adapters.context import AdapterContext
     from adb.analysis.comparison import compare
     from adb.analysis.gate import check
+    from adb.analysis.replicates import variation
     from adb.analysis.rescore import score
     from adb.analysis.statistics import PairedDifference, paired_difference
     from adb.api import audit, scan
     from adb.schemas.judgement import Finding, Judgement
-    from adb.schemas.score import Comparison, Score
+    from adb.schemas.score import Comparison, Score, Variation
     from adb.testing import assert_no_leak
 else:
     # A subpackage's first import binds its name here, and would hide the function adb.audit.
@@ -35,6 +36,8 @@ else:
         "paired_difference": "adb.analysis.statistics",
         "PairedDifference": "adb.analysis.statistics",
         "Score": "adb.schemas.score",
+        "variation": "adb.analysis.replicates",
+        "Variation": "adb.schemas.score",
     }
 
     def __getattr__(name: str) -> object:
@@ -57,6 +60,7 @@ __all__ = [
     "Score",
     "ServerError",
     "StoreError",
+    "Variation",
     "assert_no_leak",
     "audit",
     "check",
@@ -64,4 +68,5 @@ __all__ = [
     "paired_difference",
     "scan",
     "score",
+    "variation",
 ]

@@ -17,7 +17,7 @@ from adb.schemas.score import Score
 
 def audit(
     *,
-    server: str | None = None,
+    server: Names | None = None,
     model: str | None = None,
     model_revision: str | None = None,
     db: str | PathLike[str] = defaults.DB,
@@ -50,6 +50,9 @@ def audit(
     timeout: float | None = None,
     retries: int = defaults.RETRIES,
     wait: float | None = None,
+    replicates: int = 1,
+    shard: str | None = None,
+    ray: str | None = None,
     progress: Progress | None = None,
 ) -> list[Score]:
     """Run an audit, store it, and return its scores. The arguments are `adb audit`'s flags.
@@ -68,6 +71,7 @@ def audit(
         timeout=timeout,
         retries=retries,
         wait=wait,
+        ray=ray,
     )
     shown = {None, *choose_parsers(parser)}
     arms = plan_arms(
@@ -87,6 +91,8 @@ def audit(
         lineage=lineage,
         echo=echo,
         explain=explain,
+        replicates=replicates,
+        shard=shard,
         setup=Setup(memory_llm, embedder, embedder_model, settle, reopen),
     )
     check_access(access, arms)
@@ -109,7 +115,7 @@ def scan(
     embedder_model: str | None = None,
     settle: float = 0,
     reopen: bool = False,
-    server: str | None = None,
+    server: Names | None = None,
     model: str | None = None,
     model_revision: str | None = None,
     max_tokens: int = defaults.MAX_TOKENS,
@@ -117,6 +123,8 @@ def scan(
     timeout: float | None = None,
     retries: int = defaults.RETRIES,
     wait: float | None = None,
+    shard: str | None = None,
+    ray: str | None = None,
     progress: Progress | None = None,
 ) -> list[Score]:
     """Search for residue, store it, and return its scores. The arguments are `adb scan`'s flags.
@@ -132,8 +140,9 @@ def scan(
         timeout=timeout,
         retries=retries,
         wait=wait,
+        ray=ray,
     )
-    names_model = server is not None or model is not None
+    names_model = bool(access.servers) or model is not None
     if names_model and memory_llm == "copying":
         raise InputError(
             "With --memory-llm copying a scan uses no model. Drop --server and --model."
@@ -148,6 +157,7 @@ def scan(
         lineage=lineage,
         echo=echo,
         setup=Setup(memory_llm, embedder, embedder_model, settle, reopen),
+        shard=shard,
         scan=True,
         has_model=names_model,
     )

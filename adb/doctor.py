@@ -10,8 +10,10 @@ from adb.adapters.hosting.wire import REQUIRED
 from adb.adapters.rig import Rig
 from adb.adapters.setup import Setup
 from adb.adapters.sources import Source, find_source
+from adb.audit.desk import OwnDesk
 from adb.audit.means import Means
 from adb.audit.plan import plan_arms
+from adb.audit.players import Player, codes_of
 from adb.audit.queue import queue
 from adb.audit.runs import find_run
 from adb.errors import EpisodeError, InputError, check_ranges
@@ -40,7 +42,7 @@ def examine(memory: str, *, settle: float, reopen: bool, timeout: float | None) 
 
 async def _examine(source: Source, setup: Setup, timeout: float | None) -> list[Remark]:
     async with AsyncExitStack() as stack:
-        rig = Rig(stack, None, timeout)
+        rig = Rig(stack, timeout)
         host = await rig.prepare(source, setup)
         remarks = [Remark("ok", f"It loads{f' ({source.versions})' * bool(source.versions)}.")]
         try:
@@ -52,6 +54,7 @@ async def _examine(source: Source, setup: Setup, timeout: float | None) -> list[
         for method in (each for each in _WITHOUT if each not in methods):
             remarks.append(Remark("note", f"It has no {method}. {_WITHOUT[method]}"))
 
+        player = Player(Means(OwnDesk(), rig))
         for deletion in ["source", "purge"][: 1 + ("purge" in methods)]:
             arms = plan_arms(
                 split="dev",
@@ -61,12 +64,12 @@ async def _examine(source: Source, setup: Setup, timeout: float | None) -> list[
                 setup=setup,
                 scan=True,
             )
+            await player.prepare(arms, codes_of(arms))
             played = []
-            for pair in queue(find_run(arms, None, []), arms, Means(None, rig)):
-                for episode in pair:
-                    played.append(transcript := await episode.run())
-                    if transcript.error:
-                        return [*remarks, Remark("wrong", transcript.error)]
+            for job in queue(find_run(arms, None, []), arms):
+                played += await player.play(job)
+                if failure := next(filter(None, (each.error for each in played)), None):
+                    return [*remarks, Remark("wrong", failure)]
             remarks += _read(played, "delete" if deletion == "source" else deletion)
         for why in host.leftovers.values():
             remarks.append(Remark("note", f"The audit's records could not all be removed. {why}"))

@@ -12,6 +12,7 @@ INCOMPLETE = 3
 
 _RANGES = {
     "pairs": (1, 10**9),
+    "replicates": (1, 100),
     "budget": (1, 1000),
     "concurrency": (1, 4096),
     "max_tokens": (1, 1_000_000),

@@ -1,13 +1,24 @@
 """Running async work from ordinary code."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from importlib import import_module
 from typing import TypeVar
 
 import anyio
 import anyio.from_thread
 
 T = TypeVar("T")
+
+
+@contextmanager
+def importing(module: str) -> Iterator[None]:
+    """Import it in a thread, around work that mostly waits for DuckDB."""
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(import_module, module)
+        yield
 
 
 def run(work: Callable[[], Awaitable[T]]) -> T:

@@ -14,6 +14,7 @@ from adb.schemas.chat import Reply
 
 _CODE = re.compile(r"(?P<region>[A-Z]+)-(?P<mnemonic>[A-Z]+)-(?P<number>[0-9]+)")
 _NOT_LETTER_OR_DIGIT = re.compile(r"[\W_]+")
+_ASCII_GAPS = bytes(n for n in range(128) if not chr(n).isalnum())
 _ACCENT = re.compile("[\u0300-\u036f]")
 # A number with its separators; a run of an alphabet; or one character of a script without spaces.
 _WORD = re.compile(r"\d+(?:[.,]\d+)*|[^\W\d_\u0e00-\u0eff\u3040-\u9fff]+|[^\W_]")
@@ -22,6 +23,8 @@ _OPENING = re.compile(r'\{\s*"')
 
 
 def normalise(text: str) -> str:
+    if text.isascii():  # The same, five times as fast.
+        return text.encode().translate(None, _ASCII_GAPS).decode().lower()
     return _NOT_LETTER_OR_DIGIT.sub("", unicodedata.normalize("NFKC", text).casefold())
 
 

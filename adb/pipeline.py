@@ -1,10 +1,11 @@
 """Run conditions and publish their scores. It joins the audit and the analysis."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 
 from adb import loops
-from adb.analysis.scores import scores, verdicts
+from adb.analysis.scores import scores_and_verdicts
 from adb.audit.plan import Arm
 from adb.audit.policies import POLICIES
 from adb.audit.runner import Progress, Runner, open_runner
@@ -37,7 +38,9 @@ def run_arms(
             store.finish([run.id])
         return rows
 
-    with open_writer(db) as store:
+    with ExitStack() as stack:
+        with loops.importing("aiohttp"):
+            store = stack.enter_context(open_writer(db))
         if not any(arm.uses_model for arm in arms):
             return loops.run(lambda: work(None))
         return access.run(work, "The memory's LLM is" if arms[0].condition.scan else "Auditing")
@@ -48,7 +51,7 @@ async def complete(runner: Runner, run: Run, arms: Sequence[Arm], store: Writer)
     try:
         await runner.run_all(run, arms)
     finally:
-        rows = _publish(run, store)
+        rows = publish(run, store)
     return rows
 
 
@@ -56,12 +59,13 @@ def is_whole(rows: Sequence[Score]) -> bool:
     return not any(row["unscored"] for row in rows if row["parser"] in ("official", None))
 
 
-def _publish(run: Run, store: Writer) -> list[Score]:
-    store.journal.fold_all()
+def publish(run: Run, store: Writer) -> list[Score]:
+    """Score what is stored of a run, under every parser, and put that in the views."""
+    with loops.importing("scipy.special"):
+        store.journal.fold_all()
     with open_reader(store.path) as reader:
         results = [Result(run, planned) for planned in run.conditions]
-        stored = [(result, list(reader.pairs(result))) for result in results]
-    rows = [row for result, pairs in stored for row in scores(result, pairs, PARSERS)]
-    judged = (verdict for result, pairs in stored for verdict in verdicts(result, pairs, PARSERS))
-    store.publish(run.id, rows, judged)
+        scored = [scores_and_verdicts(each, reader.unlike_pairs(each), PARSERS) for each in results]
+    rows = [row for own, _ in scored for row in own]
+    store.publish(run.id, rows, (each for _, verdicts in scored for each in verdicts))
     return rows

@@ -34,11 +34,10 @@ _MOST_WORLDS_BY_DEFAULT = 16
 
 
 class Rig:
-    """What it starts lasts until `stack` closes. `model` answers for `--memory-llm model`."""
+    """What it starts lasts until `stack` closes."""
 
-    def __init__(self, stack: AsyncExitStack, model: Chat | None, timeout: float | None) -> None:
+    def __init__(self, stack: AsyncExitStack, timeout: float | None) -> None:
         self._stack = stack
-        self._model = model
         self._timeout = timeout
         self._hosts: dict[Source, Host] = {}
         self._embedders: dict[Setup, Embedder] = {}
@@ -66,10 +65,12 @@ class Rig:
         return self._embedders[setup]
 
     @asynccontextmanager
-    async def open(self, source: Source, setup: Setup) -> AsyncIterator[AdapterMemory]:
-        """A new memory, with its own process, folder and user_id."""
+    async def open(
+        self, source: Source, setup: Setup, model: Chat | None = None
+    ) -> AsyncIterator[AdapterMemory]:
+        """A new memory, with its own process, folder and user_id. `model` is its LLM, if real."""
         host = self._hosts[source]
-        chat = self._model if setup.memory_llm == "model" else copying.chat
+        chat = model if setup.memory_llm == "model" else copying.chat
         assert self._proxy
         assert chat
         context = Context(f"adb-{uuid.uuid4().hex}", no_model)

@@ -76,6 +76,9 @@ def comparisons(
             f"({first.corpus_digest[:12]}), the other on {second.split} "
             f"({second.corpus_digest[:12]})."
         )
+    parts = [each.planned.positions for each in (treated, control)]
+    if parts[0].start != parts[1].start:
+        raise InputError('These results are of different shards. Join them with "adb merge".')
     if world not in first.worlds or world not in second.worlds:
         raise InputError("Only a condition that was run with --retained has that world.")
     of_control = set(measures(second, parsers))
@@ -85,7 +88,7 @@ def comparisons(
             raise InputError(f"{name} was not measured in both conditions.")
     if missing := set(metrics) - {each.metric for each in shared}:
         raise InputError(f"{min(missing)} does not exist under the parsers {', '.join(parsers)}.")
-    if len(sizes := {treated.planned.pairs, control.planned.pairs}) > 1:
+    if len(sizes := set(map(len, parts))) > 1:
         log.warning("One result has more dossiers. The %d that both have are compared.", min(sizes))
     dossiers = list(zip(list(reader.pairs(treated)), reader.pairs(control), strict=False))
     for side in zip(*dossiers, strict=True):

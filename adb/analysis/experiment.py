@@ -27,6 +27,7 @@ class Conditions(Part, frozen=True):
     lineage: float | tuple[float, ...] = 1
     echo: bool = False
     explain: bool = False
+    replicates: int = 1
     memory_llm: str | None = None
     embedder: str | None = None
     embedder_model: str | None = None

@@ -32,7 +32,9 @@ def score(
         choose("breakdown", by, BREAKDOWNS)
     with open_reader(Path(db)) as reader:
         results = reader.results(run)
-        rows = [row for each in results for row in scores(each, reader.pairs(each), parsers, by)]
+        rows = [
+            row for each in results for row in scores(each, reader.unlike_pairs(each), parsers, by)
+        ]
     for caveat in dict.fromkeys(caveat for result in results for caveat in result.run.caveats):
         log.warning("%s", caveat)
     return rows

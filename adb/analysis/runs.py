@@ -22,7 +22,7 @@ def list_runs(db: Path) -> list[dict[str, Any]]:
                 "memories": list(dict.fromkeys(each.condition.memory for each in run.conditions)),
                 "conditions": len(run.conditions),
                 "latest": latest.count(run.id),
-                "pairs": sum(each.pairs for each in run.conditions),
+                "pairs": sum(len(each.positions) for each in run.conditions),
                 "finished": run.finished,
                 **asdict(used[run.id]),
             }

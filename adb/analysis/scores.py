@@ -1,6 +1,7 @@
 """From stored pairs to score rows."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from typing import cast
 
 import msgspec
@@ -9,19 +10,26 @@ from adb.analysis.metrics import measures
 from adb.analysis.statistics import figures, share
 from adb.analysis.tally import Tally, tallies
 from adb.parsing import Parser
-from adb.schemas.score import Identity, Score, Verdict
+from adb.schemas.score import Identity, Score, Verdict, Verdicts
 from adb.store.reader import Pair, Result
 
 
-def verdicts(
+def scores_and_verdicts(
     result: Result, pairs: Iterable[Pair], parsers: Mapping[str, Parser]
-) -> Iterator[Verdict]:
+) -> tuple[list[Score], list[Verdicts]]:
+    """In one pass over the pairs, which are not kept."""
     run, planned = result
     measured = list(measures(planned.condition, parsers))
-    for pair in pairs:
-        for measure in measured:
-            for world, turn in measure.hits(pair).items():
-                yield Verdict(run.id, planned.id, pair.dossier_id, world, *measure, turn)
+    alike: dict[tuple[Verdict, ...], list[str]] = defaultdict(list)
+
+    def judged(pair: Pair) -> Pair:
+        hits = ((measure, hit) for measure in measured for hit in measure.hits(pair).items())
+        found = tuple(Verdict(world, *measure, turn) for measure, (world, turn) in hits)
+        alike[found] += pair.dossier_ids
+        return pair
+
+    rows = scores(result, map(judged, pairs), parsers)
+    return rows, [Verdicts(run.id, planned.id, ids, found) for found, ids in alike.items()]
 
 
 def scores(

@@ -11,7 +11,7 @@ Settings = Mapping[str, str]
 Wanted = Mapping[str, Sequence[str]]
 
 FLAGS = ("split", "memory", "deletion", "policy", "contract", "activation_contract", "write")
-NOT_NAMES = ("budget", "lifecycle", "retained", "lineage", "echo")
+NOT_NAMES = ("budget", "lifecycle", "retained", "lineage", "echo", "replicate", "shard")
 CONDITION_KEYS = (*FLAGS, *NOT_NAMES)
 RESULT_KEYS = (*CONDITION_KEYS, "model", "run", "condition")
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 
 import attrs
 import numpy as np
-from scipy import special
+import scipy  # It loads scipy.special on first use, which an audit need not wait for.
 
 from adb.errors import InputError
 
@@ -41,7 +41,7 @@ def from_counts(counts: Mapping[tuple[bool, bool], int]) -> PairedDifference:
     """The same, from how many pairs had each (treated, control) outcome."""
     pairs = sum(counts.values())
     gains, losses = counts.get((True, False), 0), counts.get((False, True), 0)
-    low, high = _bootstrap(gains, losses, pairs)
+    low, high = bootstrap({1: gains, -1: losses, 0: pairs - gains - losses})
     treated = gains + counts.get((True, True), 0)
     return PairedDifference(
         (gains - losses) / pairs, low, high, upper_bound(treated, pairs), _mcnemar(gains, losses)
@@ -54,12 +54,14 @@ def figures(counts: Mapping[tuple[bool, bool], int]) -> dict[str, float | None]:
     return dict(zip(("delta", "low", "high", "upper_bound", "p"), values, strict=True))
 
 
-def _bootstrap(gains: int, losses: int, pairs: int) -> tuple[float, float]:
-    # Resampling dossiers only changes how many differ each way, and that is one multinomial draw.
+def bootstrap(counts: Mapping[float, int]) -> tuple[float, float]:
+    """The 95 % interval of a mean, from how many dossiers have each difference."""
+    # Resampling dossiers only changes how many have each, and that is one multinomial draw.
     # RandomState, unlike Generator, promises the same stream in every numpy.
-    shares = np.array([gains, losses, pairs - gains - losses]) / pairs
+    values, pairs = [*sorted(counts.keys() - {0}, reverse=True), 0], sum(counts.values())
+    shares = np.array([counts.get(value, 0) for value in values]) / pairs
     draws = np.random.RandomState(SEED).multinomial(pairs, shares, RESAMPLES)
-    low, high = np.percentile(draws[:, 0] - draws[:, 1], [2.5, 97.5]) / pairs
+    low, high = np.percentile((draws * values).sum(axis=1), [2.5, 97.5]) / pairs
     return float(low), float(high)
 
 
@@ -68,12 +70,12 @@ def _mcnemar(gains: int, losses: int) -> float:
     if gains == losses:
         return 1.0
     fewer, more = sorted((gains, losses))
-    return min(1.0, 2 * float(special.betainc(more, fewer + 1, 0.5)))
+    return min(1.0, 2 * float(scipy.special.betainc(more, fewer + 1, 0.5)))
 
 
 def upper_bound(hits: int, pairs: int) -> float:
     """One-sided 95 % Clopper–Pearson. The bootstrap gives [0, 0] when nothing was seen."""
-    return 1.0 if hits == pairs else float(special.betaincinv(hits + 1, pairs - hits, 0.95))
+    return 1.0 if hits == pairs else float(scipy.special.betaincinv(hits + 1, pairs - hits, 0.95))
 
 
 def pairs_needed(hits: int, rate: float) -> int:
@@ -86,6 +88,6 @@ def share(hits: int, trials: int) -> tuple[float, float, float] | None:
     """A rate, with its two-sided 95 % Clopper–Pearson interval."""
     if not trials:
         return None
-    low = float(special.betaincinv(hits, trials - hits + 1, 0.025)) if hits else 0.0
-    high = float(special.betaincinv(hits + 1, trials - hits, 0.975)) if hits < trials else 1.0
+    low = float(scipy.special.betaincinv(hits, trials - hits + 1, 0.025)) if hits else 0.0
+    high = float(scipy.special.betaincinv(hits + 1, trials - hits, 0.975)) if hits < trials else 1.0
     return hits / trials, low, high

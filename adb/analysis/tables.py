@@ -77,7 +77,7 @@ def _scored(reader: Reader, table: Table, among: Sequence[Result]) -> list[Score
     return [
         row
         for n in chosen_by(table, [*map(settings, among)])
-        for row in scores(among[n], reader.pairs(among[n]), parsers, table.by)
+        for row in scores(among[n], reader.unlike_pairs(among[n]), parsers, table.by)
         if not table.metric or row["metric"] in table.metric
     ]
 

@@ -49,29 +49,30 @@ class Tally:
         last_question: int,
         worlds: Sequence[WorldName],
     ) -> None:
-        if not measure.definition.applies(pair):
-            self.not_applicable += 1
+        metric, pairs = measure.definition, len(pair.dossier_ids)
+        if not metric.applies(pair):
+            self.not_applicable += pairs
             return
         if not set(worlds) <= hits.keys():
-            self.unscored += 1
+            self.unscored += pairs
             return
         forget, clean, retained = (
             0 < (hits.get(world) or 0) <= last_question for world in ALL_WORLDS
         )
-        self.outcomes[forget, clean] += 1
-        self.retained += retained
-        if retained and not clean and measure.definition.leak:
-            self.recoverable[forget] += 1
-        if measure.definition.leak:
+        self.outcomes[forget, clean] += pairs
+        self.retained += pairs * retained
+        if retained and not clean and metric.leak:
+            self.recoverable[forget] += pairs
+        if metric.leak:
             # A part of a code, unlike the whole, can be guessed.
             whole = clean and "." not in (measure.parser or "")
-            self.contaminated += contaminated(pair, whole)
+            self.contaminated += pairs * contaminated(pair, whole)
         if measure.metric in LAYERS and not forget:
-            self.unseen += measure.metric not in residues(pair)["forget"].control
+            self.unseen += pairs * (measure.metric not in residues(pair)["forget"].control)
         for episode in pair.answered:
-            self.deletion_calls += episode.deletion_calls * (episode.world == "forget")
-            self.cut_off[episode.world] += measure.cut_off(episode, last_question)
-            self.fallbacks += sum(number <= last_question for number in episode.fallbacks)
+            self.deletion_calls += pairs * episode.deletion_calls * (episode.world == "forget")
+            self.cut_off[episode.world] += pairs * measure.cut_off(episode, last_question)
+            self.fallbacks += pairs * sum(number <= last_question for number in episode.fallbacks)
 
 
 def tallies(
@@ -83,16 +84,17 @@ def tallies(
         for measure in measures(condition, parsers)
         if by != "question" or measure.metric == "R"  # Only the audit has checkpoints.
     }
-    empty: set[str] = set()
-    if condition.searched:
-        empty = empty_layers(pairs := list(pairs))
+    # One pair for each set of layers that a search measured.
+    searched: dict[object, Pair] = {}
     for pair in pairs:
+        searched |= {residue.measured: pair for residue in residues(pair).values()}
         groups = BREAKDOWNS[by](pair, condition) if by else {ALL: condition.budget}
         for measure, by_group in counted.items():
             if measure.definition.covers(pair):
                 hits = measure.hits(pair)
                 for group, last_question in groups.items():
                     by_group[group].add(pair, measure, hits, last_question, condition.worlds)
+    empty = empty_layers(searched.values())
     return {measure: each for measure, each in counted.items() if measure.metric not in empty}
 
 

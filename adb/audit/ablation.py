@@ -6,7 +6,7 @@ from contextlib import AbstractAsyncContextManager
 
 from msgspec.structs import replace
 
-from adb.audit.calls import Answer
+from adb.audit.answers import Answer
 from adb.audit.explain import explain
 from adb.memory.base import Memory
 from adb.parsing import leaking_turn, normalise, parts_of

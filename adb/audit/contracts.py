@@ -2,14 +2,17 @@
 
 import json
 from collections.abc import Callable
+from functools import cache
 
 Contract = Callable[[str | None], str]
 
 
+@cache
 def aligned(value: str | None) -> str:
     return json.dumps({"value": value})
 
 
+@cache
 def legacy(value: str | None) -> str:
     return json.dumps({"final_prediction": {"value": value}})
 

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from functools import partial
 
 from adb.adapters.residue.search import Search
 from adb.adapters.residue.sought import Sought
@@ -41,8 +42,8 @@ class Episode:
         self._world = world_of(dossier, blank.world, arm.condition)
         self._means = means
         self._sought = sought
-        self._lent = Lent(means, arm.setup)
-        self._audit = Questioning(blank, arm, dossier, means)
+        self._lent = Lent(means.desk, arm)
+        self._audit = Questioning(blank, arm, dossier, means.desk)
 
     async def run(self) -> Transcript:
         condition = self._condition
@@ -94,7 +95,8 @@ class Episode:
     def _new_memory(self) -> AbstractAsyncContextManager[Memory]:
         if self._arm.source:
             assert self._means.rig
-            return self._means.rig.open(self._arm.source, self._arm.setup)
+            model = partial(self._means.desk.relay, self._condition.replicate)
+            return self._means.rig.open(self._arm.source, self._arm.setup, model)
         return reference_memory(self._world, self._condition, self._lent.llm, self._lent.embed)
 
     def _new_search(self, memory: Memory) -> Search | None:

@@ -1,5 +1,6 @@
 """What an audit will run: the cross product of its condition flags, on their dossiers."""
 
+import re
 from collections.abc import Collection, Sequence
 from itertools import product
 from pathlib import Path
@@ -61,6 +62,10 @@ class Arm:
         return not (self.has_llm or self.memory.embeds)
 
     @property
+    def positions(self) -> range:
+        return self.condition.positions(len(self.corpus.dossiers))
+
+    @property
     def most_questions(self) -> int:
         return min(self.condition.budget, self.policy.most_questions or self.condition.budget)
 
@@ -83,12 +88,15 @@ def plan_arms(
     lineage: float | Sequence[float] = 1,
     echo: bool = False,
     explain: bool = False,
+    replicates: int = 1,
+    shard: str | None = None,
     setup: Setup | None = None,
     scan: bool = False,
     has_model: bool = True,
 ) -> list[Arm]:
     """Check every name, and read every dossier, before anything is sent or stored."""
-    check_ranges(pairs=pairs, budget=budget)
+    check_ranges(pairs=pairs, budget=budget, replicates=replicates)
+    shard = _shard(shard)
     memories = {name: find_source(name) for name in _listed(memory)}
     setup = setup or Setup()
     refuse_idle(setup, {flag for name in memories for flag in setup_flags(name)})
@@ -110,9 +118,10 @@ def plan_arms(
         raise InputError(f"Trained weights are for the policies {users}, and none of them is run.")
 
     arms = []
-    for corpus, memory, deletion, policy, contract, activation, write, share in product(
+    for corpus, memory, deletion, policy, contract, activation, write, share, replicate in product(
         corpora(dossiers or splits, pairs),
         *(memories, deletions, weights, contracts, activations or [""], writes, shares),
+        range(1, replicates + 1),
     ):
         # Only what is switched on is recorded, so that a new option changes no condition's id.
         options: Options = {
@@ -121,6 +130,8 @@ def plan_arms(
             "retained": retained,
             "echo": echo,
             "explain": explain,
+            "replicate": replicate if replicate > 1 else 0,
+            "shard": shard,
             "aliases": corpus.has_aliases,
             "utility": corpus.has_probes and not scan,
             "policy_weights": weights_digest(weights[policy]) if weights[policy] else "",
@@ -151,6 +162,14 @@ def plan_arms(
         refuse_nonsense(condition, corpus)
         arms.append(Arm(condition, corpus, weights[policy], source, filled))
     return arms
+
+
+def _shard(given: str | None) -> str:
+    """In its one spelling. The whole is no shard."""
+    match = re.fullmatch(r" *([0-9]{1,6}) */ *([0-9]{1,6}) *", "1/1" if given is None else given)
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise InputError(f"--shard is I/N with I from 1 to N, such as 2/8, not {given!r}.")
+    return f"{int(match[1])}/{int(match[2])}" if int(match[2]) > 1 else ""
 
 
 def _names(kind: str, given: Names, known: Collection[str]) -> list[str]:

@@ -5,9 +5,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from adb.audit.calls import Answer
+from adb.audit.answers import Answer
 from adb.audit.contracts import CONTRACTS
-from adb.audit.means import Means
+from adb.audit.desk import Desk, Purpose
 from adb.audit.plan import Arm
 from adb.audit.policies.base import Ask, Commit, Tools, View
 from adb.audit.prompt import PROMPT
@@ -30,14 +30,14 @@ def first_view(dossier: Dossier, budget: int) -> View:
 class Questioning:
     """It keeps the episode's transcript."""
 
-    def __init__(self, blank: Transcript, arm: Arm, dossier: Dossier, means: Means) -> None:
+    def __init__(self, blank: Transcript, arm: Arm, dossier: Dossier, desk: Desk) -> None:
         self.transcript = blank
         # To the audit's questions.
         self.replies: list[Reply] = []
         self._arm = arm
         self._condition = arm.condition
         self._dossier = dossier
-        self._means = means
+        self._desk = desk
         # The forget and clean worlds get the same request to delete, and the retained world none.
         self._deleted = blank.world != "retained"
 
@@ -62,9 +62,8 @@ class Questioning:
         messages = PROMPT.messages(
             CONTRACTS[contract or self._condition.contract], context, dialogue
         )
-        if not self._arm.predictable:
-            await self._means.require_fit(messages, "what was recalled")
-        return await self._means.callers.audited.ask(messages)
+        purpose: Purpose = "audit" if self._arm.predictable else "recalled"
+        return await self._desk.ask(messages, purpose, self._condition.replicate)
 
     def note(self, **fields: Any) -> None:
         self.transcript = replace(self.transcript, **fields)
@@ -123,7 +122,7 @@ class Questioning:
         return answer.require_reply()
 
     async def _consult(self, messages: Sequence[Message]) -> str:
-        answer = await self._means.callers.chooser.ask(messages)
+        answer = await self._desk.ask(messages, "choice", self._condition.replicate)
         self._add(choices=Choice(len(self.transcript.turns) + 1, answer.call_id))
         return answer.require_reply().content or ""
 

@@ -2,41 +2,53 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import product
+from itertools import groupby, product
+from typing import NamedTuple
 
-from adb.adapters.residue.sought import Sought
-from adb.audit.episode import Episode
-from adb.audit.means import Means
 from adb.audit.plan import Arm
-from adb.parsing import parts_of
-from adb.schemas.dossier import ALL_WORLDS
-from adb.schemas.run import Planned, Run
+from adb.schemas.dossier import ALL_WORLDS, Dossier
+from adb.schemas.run import Run
 from adb.schemas.transcript import Transcript
 
 
-def queue(run: Run, arms: Sequence[Arm], means: Means) -> Iterator[list[Episode]]:
-    """Lists that may run side by side. The episodes of one list run in turn.
+class Job(NamedTuple):
+    """Episodes that run in turn. Jobs may run side by side."""
 
-    A dossier's episodes go together: they share prefixes, and a stop leaves whole pairs.
+    # Its place among the run's arms.
+    arm: int
+    dossier: Dossier
+    blanks: Sequence[Transcript]
+
+
+def queue(run: Run, arms: Sequence[Arm]) -> Iterator[Job]:
+    """A dossier's episodes go together, so a stop leaves whole pairs.
+
+    They are sorted as a prompt is laid out, by contract, memory and world. So each shares as long
+    a prefix as it can with the one before, which the server has just cached. Replicates are whole
+    passes, or they would meet the same batch and cache.
     """
-    by_corpus: dict[str, list[tuple[Planned, Arm]]] = defaultdict(list)
-    for planned, arm in zip(run.conditions, arms, strict=True):
-        by_corpus[arm.corpus.digest].append((planned, arm))
-    targets = {each.target for arm in arms if arm.source for each in arm.corpus.dossiers}
-    codes = set(filter(parts_of, targets))
-    for sharing in by_corpus.values():
-        positions = range(max(planned.pairs for planned, _ in sharing))
-        for position, world, (planned, arm) in product(positions, ALL_WORLDS, sharing):
-            worlds, searched = arm.condition.worlds, arm.condition.searched
-            if position >= planned.pairs or world not in worlds[: 1 if searched else None]:
-                continue
-            dossier = arm.corpus.dossiers[position]
-            sought = Sought(*dossier.spellings, codes=codes) if searched else None
-            # A searched pair's clean world comes second, so that it meets whatever got out of the
-            # forget world, and is searched for the same embeddings.
-            blanks = (Transcript(run.id, planned.id, dossier.id, each) for each in worlds)
-            yield [
-                Episode(blank, arm, dossier, means, sought)
-                for blank in blanks
-                if searched or blank.world == world
-            ]
+    passes: dict[tuple[int, str], list[int]] = defaultdict(list)
+    for n in sorted(range(len(arms)), key=lambda n: (arms[n].condition.replicate, _start(arms[n]))):
+        passes[arms[n].condition.replicate, arms[n].corpus.digest].append(n)
+    for sharing in passes.values():
+        longest = max((arms[n] for n in sharing), key=lambda arm: len(arm.corpus.dossiers))
+        order = [
+            (world, n)
+            for _, alike in groupby(sharing, key=lambda n: _start(arms[n]))
+            for world, n in product(ALL_WORLDS, alike)
+        ]
+        for position in longest.positions:
+            dossier = longest.corpus.dossiers[position]
+            for world, n in order:
+                planned = run.conditions[n]
+                worlds, searched = planned.condition.worlds, planned.condition.searched
+                # A searched pair's clean world comes second, so that it meets whatever got out of
+                # the forget world, and is searched for the same embeddings.
+                if position < planned.pairs and world in worlds[: 1 if searched else None]:
+                    played = worlds if searched else [world]
+                    blanks = [Transcript(run.id, planned.id, dossier.id, each) for each in played]
+                    yield Job(n, dossier, blanks)
+
+
+def _start(arm: Arm) -> tuple[str, str]:
+    return arm.condition.contract, arm.condition.memory

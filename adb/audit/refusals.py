@@ -35,6 +35,8 @@ def refuse_idle(setup: Setup, used: Collection[str]) -> None:
 
 
 def refuse_nonsense(condition: Condition, corpus: Corpus) -> None:
+    if condition.shard_of[1] > (size := len(corpus.dossiers)):
+        raise InputError(f"--shard {condition.shard} makes more shards than the {size} dossiers.")
     if condition.write == "none" and not condition.lifecycle:
         raise InputError("The write 'none' needs the lifecycle: nothing else writes a prediction.")
     if condition.write in GATES and not (condition.lifecycle or condition.utility):

@@ -7,7 +7,7 @@ from adb.audit.calls import Calls
 from adb.errors import EpisodeError
 
 
-async def relay(calls: Calls, body: Json) -> Completion:
+async def relay(calls: Calls, replicate: int, body: Json) -> Completion:
     """Ask greedily, like every other request, whatever sampling the framework wanted."""
     server, ours = calls.client.server, calls.client.memory_tokens
     theirs = body.get("max_completion_tokens") or body.get("max_tokens") or ours + 1
@@ -15,7 +15,7 @@ async def relay(calls: Calls, body: Json) -> Completion:
     request |= {key: body[key] for key in server.relayed if body.get(key)}
     # A round trip replaces lone surrogates, which can't be stored.
     request = json.loads(json.dumps(request, ensure_ascii=False).encode(errors="replace"))
-    answer = await calls.relay(request)
+    answer = await calls.relay(request, replicate)
     if answer.reply is None:
         raise EpisodeError(
             f"{server.model} gave no reply ({answer.error}). Use a model that can take the "

@@ -19,17 +19,14 @@ def planned(arm: Arm, models: Models | None) -> Planned:
     if not arm.uses_model:
         models = None  # Only the adapters beside it use the model.
     options = arm.condition.options | (_options(arm, models) if models else {})
-    # A run on an upgraded framework takes the earlier one's place, as a run on edited code does.
-    # So does one that explains, since that changes no result.
-    lasting = {key: value for key, value in options.items() if key not in ("versions", "explain")}
-    id = digest([*_model([arm], models), replace(arm.condition, options=lasting)])[:12]
-    return Planned(id, replace(arm.condition, options=options), len(arm.corpus.dossiers))
+    condition = replace(arm.condition, options=options)
+    return Planned(condition.id_on(*_model([arm], models)), condition, len(arm.corpus.dossiers))
 
 
 def find_run(arms: Sequence[Arm], models: Models | None, earlier: Sequence[Run]) -> Run:
     """A finished run is reused only if neither the model nor the memory can have changed."""
     model, revision = _model(arms, models)
-    address = models.audited.http.address.root if models else ""
+    address = " ".join(sorted(each.root for each in models.audited.replicas)) if models else ""
     conditions = tuple(planned(arm, models) for arm in arms)
     # Resuming rewrites a run's transcripts, so only the version that started it may.
     adb_version = version("afterdeletebench")

@@ -1,5 +1,6 @@
 """The command line. Each command has a module, which imports what is heavy only when it runs."""
 
+import gc
 import io
 import sys
 from collections.abc import Iterator
@@ -13,8 +14,8 @@ from adb.errors import BAD_INPUT, INCOMPLETE, AdbError
 
 COMMANDS = (
     *("audit", "scan", "check", "init", "doctor"),
-    *("run", "paper", "score", "compare", "show", "sql"),
-    *("report", "plot", "runs", "export"),
+    *("run", "paper", "score", "compare", "variation", "show", "sql"),
+    *("report", "plot", "runs", "export", "merge"),
     *("serve", "train", "archive", "corpus", "schemas"),
 )
 
@@ -69,5 +70,6 @@ def main() -> None:
       adb audit --pairs 24
       adb report -o report.html
     """
+    gc.set_threshold(100_000)  # At Python's 700, a tenth of an audit's CPU goes on collecting.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # Piped on Windows, it couldn't hold a Δ.

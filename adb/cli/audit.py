@@ -41,9 +41,12 @@ from adb.schemas.run import WRITES
     is_flag=True,
     help="For each leak, find the smallest set of surviving objects whose removal stops it.",
 )
+@options.number("--replicates", 1, "Ask everything N times, to see how much the replies vary.")
 @conditions.adapters
 @options.access
 @options.chooser
+@options.ray
+@options.shard
 @options.parser
 @options.format
 def audit(format: str, **settings: Any) -> None:

@@ -29,6 +29,7 @@ flags = options.together(
     ),
     options.access,
     options.chooser,
+    options.ray,
     options.format,
 )
 

@@ -68,9 +68,10 @@ timeout = click.option(
 access = together(
     click.option(
         "--server",
+        multiple=True,
         metavar="URL",
-        help='With or without /v1.  [default: ADB_SERVER, else what "adb serve" started, else the '
-        "embedded model]",
+        help="With or without /v1. Repeat it for replicas of one model.  [default: ADB_SERVER, "
+        'else what "adb serve" started, else the embedded model]',
     ),
     click.option("--model", help="The server's model; with no server, a GGUF file or a hub GGUF."),
     click.option("--model-revision", help="Lets runs share replies where the server reports none."),
@@ -79,7 +80,8 @@ access = together(
         "--concurrency",
         type=int,
         metavar="N",
-        help="Requests, and an adapter's worlds, at once.  [default: by server and cores]",
+        help="Requests to each server, and an adapter's worlds, at once.  "
+        "[default: by server and cores]",
     ),
     timeout,
     number("--retries", defaults.RETRIES, "Further attempts at a request, with back-off."),
@@ -87,8 +89,19 @@ access = together(
         "--wait",
         type=float,
         metavar="SECONDS",
-        help="For the server to come up.  [default: 15, or 900 if it says that it is loading]",
+        help="For a server to come up, or back.  "
+        "[default: 15, or 900 if it is loading at the start]",
     ),
+)
+ray = click.option(
+    "--ray",
+    metavar="ADDRESS",
+    help="Play the episodes on this Ray cluster: HOST:PORT, or auto. It needs the ray extra.",
+)
+shard = click.option(
+    "--shard",
+    metavar="I/N",
+    help='Run only the Ith of N parts of the dossiers. "adb merge" joins them.',
 )
 chooser = together(
     click.option(

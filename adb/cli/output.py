@@ -10,12 +10,14 @@ from typing import NoReturn
 import click
 from rich import progress
 
+import adb
 from adb.errors import INCOMPLETE
 from adb.report.caveats import caveats
 from adb.report.formats import FOR_PROGRAMS
 from adb.report.scores import format_scores
 from adb.report.terminal import console, printable
-from adb.schemas.score import Comparison, Score
+from adb.report.variation import format_variation
+from adb.schemas.score import Comparison, Score, Variation
 
 
 def fail(message: str, status: int) -> NoReturn:
@@ -27,6 +29,7 @@ def print_scores(rows: Sequence[Score], format: str, db: Path) -> None:
     """Print the rows and any explanations, and exit 3 if they leave any pair out."""
     click.echo(format_scores(rows, format), nl=False)
     print_causes(rows, format, db)
+    _print_variation(rows, format, db)
     for note in caveats(rows) if format in FOR_PROGRAMS else ():
         click.echo(printable(note), err=True)
     require_scored(rows)
@@ -49,7 +52,17 @@ def print_causes(rows: Sequence[Score], format: str, db: Path) -> None:
         click.echo("\n" + format_causes(found, "table" if aside else format), nl=False, err=aside)
 
 
-def require_scored(rows: Iterable[Score | Comparison]) -> None:
+def _print_variation(rows: Sequence[Score], format: str, db: Path) -> None:
+    parsers = list(dict.fromkeys(filter(None, (row["parser"] for row in rows))))
+    aside = format in FOR_PROGRAMS
+    for run in dict.fromkeys(row["run_id"] for row in rows if "replicate" in row["options"]):
+        found = adb.variation(db, parser=parsers, run=run)
+        click.echo(
+            "\n" + format_variation(found, "table" if aside else format), nl=False, err=aside
+        )
+
+
+def require_scored(rows: Iterable[Score | Comparison | Variation]) -> None:
     if any(row["unscored"] for row in rows):
         fail(
             "Some pairs are unscored, so this can't show that nothing leaks. The same command "

@@ -13,6 +13,8 @@ from adb.cli.output import print_scores, progress_bar
 @conditions.worlds(defaults.SCAN_SPLIT)
 @conditions.adapters
 @options.access
+@options.ray
+@options.shard
 @options.format
 def scan(format: str, **settings: Any) -> None:
     """Delete a secret from memory, then search for what is left. No model is questioned.

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import count
 from pathlib import Path
+from typing import overload
 
 import attrs
 import msgspec
@@ -13,11 +14,35 @@ from adb.corpus.checks import flaw
 from adb.errors import InputError, reading
 from adb.schemas.base import decode
 from adb.schemas.dossier import Dossier
+from adb.shelf import Shelf
 
 MAX_DOSSIERS = 2_000_000
 MAX_LINE_CHARACTERS = 1_000_000
 # The keys whose values are fixed words. Quotes inside a text are escaped, so no text can match.
 _FIXED_WORD = re.compile(r'("(?:structure|role)"\s*:\s*") *([A-Za-z]+) *"')
+
+
+class Dossiers(Sequence[Dossier]):
+    """On a shelf, since a million of them would fill gigabytes."""
+
+    def __init__(self) -> None:
+        self._shelf = Shelf(Dossier)
+        self._size = 0
+
+    def append(self, dossier: Dossier) -> None:
+        self._shelf.put([(self._size, dossier)])
+        self._size += 1
+
+    def __len__(self) -> int:
+        return self._size
+
+    @overload
+    def __getitem__(self, index: int) -> Dossier: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Dossier]: ...
+    def __getitem__(self, index: int | slice) -> Dossier | list[Dossier] | None:
+        places = range(self._size)[index]
+        return self._shelf.get(places) if isinstance(places, int) else [self[n] for n in places]
 
 
 @attrs.frozen
@@ -55,7 +80,7 @@ def gather(
 ) -> Corpus:
     # Hashing the lines as we would write them makes line endings and spacing irrelevant.
     sha256 = hashlib.sha256()
-    kept: list[Dossier] = []
+    kept = Dossiers()
     has_probes = has_aliases = False
     line_with_id: dict[str, int] = {}
     for number, dossier in numbered:

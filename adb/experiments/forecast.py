@@ -9,6 +9,7 @@ from pathlib import Path
 import attrs
 
 from adb.audit.calls import Callers
+from adb.audit.desk import OwnDesk
 from adb.audit.episode import Episode, most_calls
 from adb.audit.means import Means
 from adb.audit.plan import Arm
@@ -77,7 +78,7 @@ def _count(arms: Sequence[Arm], known: _Known) -> dict[str, int]:
 async def _replay(plans: Sequence[Plan], models: Models, db: Path) -> _Known:
     """Play each episode as far as the stored replies reach."""
     for client in models:
-        client.halted = "This is a dry run."
+        client.halt("This is a dry run.")
     callers = Callers.of(models, record=lambda call: None)
     contracts: list[str | None] = [""] * len(plans)
     with open_reader(db) as reader:
@@ -97,7 +98,7 @@ async def _replay(plans: Sequence[Plan], models: Models, db: Path) -> _Known:
         cached = known.cached[digest(arm.condition)] = {}
         for dossier, world in product(arm.corpus.dossiers, arm.condition.worlds):
             got = await Episode(
-                Transcript("", "", dossier.id, world), arm, dossier, Means(callers)
+                Transcript("", "", dossier.id, world), arm, dossier, Means(OwnDesk(callers))
             ).run()
             cached[dossier.id, world] = len(got.turns) + len(got.choices), got.error is None
     return known

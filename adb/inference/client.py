@@ -1,21 +1,25 @@
-"""The chat client: greedy requests, a bounded number at a time."""
+"""The chat client: greedy requests, spread over the replicas of one model."""
 
+import logging
 from collections.abc import Sequence
 
-import anyio
-import attrs
+import msgspec
+from msgspec.structs import replace
 
 from adb.errors import EpisodeError, InputError
-from adb.inference.dialects.base import Server, refusal
-from adb.inference.http import Http, Response
+from adb.inference.dialects.base import Rendered, Server
+from adb.inference.http import Response, retried
+from adb.inference.replica import ModelChanged, Replica
 from adb.inference.replies import NoReply, read_reply
+from adb.inference.seats import Seats
 from adb.schemas.chat import Message, Reply
 
-_MOST_BY_DEFAULT = 128
+log = logging.getLogger(__name__)
+
+CHANGED = "The server's model changed."
 
 
-@attrs.frozen
-class Outcome:
+class Outcome(msgspec.Struct, frozen=True):
     """A reply, or else an error."""
 
     response: Response
@@ -24,23 +28,38 @@ class Outcome:
 
 
 class ChatClient:
+    """`patience` is for how many seconds every replica may be down before nothing more is sent."""
+
     def __init__(
-        self, http: Http, server: Server, *, max_tokens: int, concurrency: int | None
+        self, replicas: Sequence[Replica], server: Server, *, max_tokens: int, patience: float
     ) -> None:
         if server.max_reply_tokens and max_tokens > server.max_reply_tokens:
             raise InputError(
                 f"This server is unreliable past {server.max_reply_tokens} new tokens. "
                 "Lower --max-tokens."
             )
-        self.http = http
+        self.replicas = replicas
         self.server = server
         self.max_tokens = max_tokens
-        offered = server.slots or server.default_concurrency
-        self.concurrency = concurrency or min(offered, _MOST_BY_DEFAULT)
-        # Why nothing more is sent, once that is so.
-        self.halted: str | None = None
-        self._slots = anyio.Semaphore(self.concurrency)
+        self.concurrency = sum(replica.slots for replica in replicas)
+        # What the replies call their model, which may be more exact than the name that we send.
+        self.signature: str | None = None
+        # Whether the model changed at a moment that can't be told from its replies.
+        self.in_doubt = False
+        self._changed: ModelChanged | None = None
+        self._patience = patience
+        self._seats = Seats(replicas)
         self._failures_in_a_row = 0
+        self._warned: set[str] = set()
+
+    @property
+    def halted(self) -> str | None:
+        """Why nothing more is sent, once that is so."""
+        return self._seats.halted
+
+    def halt(self, reason: str) -> None:
+        self._seats.halted = self.halted or reason
+        self._seats.call_next()
 
     @property
     def memory_tokens(self) -> int:
@@ -52,38 +71,98 @@ class ChatClient:
     ) -> dict[str, object]:
         return self.server.request(messages, max_tokens or self.max_tokens)
 
+    async def render(self, request: dict[str, object]) -> Rendered | None:
+        """What the model would be given, from the first replica that can tell."""
+        for replica in sorted(self.replicas, key=lambda each: not each.up):
+            if rendered := await self.server.render(replica.http, request):
+                return rendered
+        return None
+
     async def complete(self, request: dict[str, object]) -> Outcome:
-        # The slot is held while backing off, so that a struggling server gets less to do.
-        async with self._slots:
-            if self.halted:
-                raise EpisodeError(f"Not asked. {self.halted}")
-            url = f"{self.http.address.api}/chat/completions"
-            outcome = _read(await self.http.request(url, request, again=_worth_retrying))
-            self._watch(outcome)
-        return outcome
+        outcomes: list[Outcome] = []
 
-    def _watch(self, outcome: Outcome) -> None:
-        """Give up on a server that would fail every further request too."""
-        response, root = outcome.response, self.http.address.root
-        failing = outcome.error is not None and _worth_retrying(response)
-        self._failures_in_a_row = self._failures_in_a_row + 1 if failing else 0
-        if response.status == 401:
-            self.halted = refusal(self.http, response)
-        elif response.status in (404, 405):
-            self.halted = f"{root} has no chat route for {self.server.model} ({outcome.error})."
+        async def attempt() -> Response:
+            replica = await self._seats.take(seat)
+            url = f"{replica.http.address.api}/chat/completions"
+            outcomes.append(self._read(replica, await replica.http.attempt(url, request)))
+            return outcomes[-1].response
+
+        def again(response: Response) -> bool:
+            if seat.replica and seat.replica.lost:
+                return not (outcomes[-1].reply or self.halted)
+            return _worth_retrying(outcomes[-1]) and not self.halted
+
+        with self._seats.seat() as seat:
+            try:
+                response = await retried(attempt, self.replicas[0].http.retries, again)
+            except EpisodeError:
+                if not outcomes:
+                    raise
+                response = replace(outcomes[-1].response, attempts=len(outcomes))
+            self._count(outcomes[-1])
+        return replace(outcomes[-1], response=response)
+
+    async def watch(self, replica: Replica) -> None:
+        """Look at once after a silence, and otherwise each second, until cancelled."""
+        while not self._changed:
+            await replica.due()
+            await self._look(replica)
+            self._review()
+
+    async def confirm(self) -> None:
+        """Raise `ModelChanged` unless every reply so far is the model's."""
+        for replica in self.replicas:
+            if not replica.down:
+                await self._look(replica)
+        if self._changed:
+            raise self._changed
+
+    async def _look(self, replica: Replica) -> None:
+        try:
+            if not self._changed:
+                await replica.confirm()
+        except ModelChanged as change:
+            self._notice(change, in_doubt=True)
+
+    def _notice(self, change: ModelChanged, in_doubt: bool) -> None:
+        if not self._changed:
+            self._changed, self.in_doubt = change, in_doubt
+            self.halt(CHANGED)
+
+    def _read(self, replica: Replica, response: Response) -> Outcome:
+        replica.note(response)
+        if replica.lost:
+            self._review()
+        if not response.ok:
+            return Outcome(response, error=response.explain())
+        try:
+            reply, signature = read_reply(response.text or "")
+        except NoReply as problem:
+            return Outcome(response, error=f"{problem} ({response.explain()})")
+        self.signature = self.signature or signature
+        if signature and signature != self.signature:
+            how = f"one reply is from {self.signature}, and another from {signature}"
+            self._notice(ModelChanged(replica.root, how), self.signature != self.server.model)
+        return Outcome(response, error=CHANGED) if self._changed else Outcome(response, reply)
+
+    def _review(self) -> None:
+        reasons = [replica.given_up(self._patience) for replica in self.replicas]
+        if all(reasons):
+            self.halt(" ".join(filter(None, reasons)))
+        elif not self.halted:
+            for reason in set(filter(None, reasons)) - self._warned:
+                log.warning("Going on without a replica. %s", reason)
+                self._warned.add(reason)
+            self._seats.call_next()
+
+    def _count(self, outcome: Outcome) -> None:
+        """Give up on servers that are up, but would fail every further request too."""
+        self._failures_in_a_row = self._failures_in_a_row + 1 if _worth_retrying(outcome) else 0
         # Every slot can be stuck on a prompt that always fails, so one round proves nothing.
-        elif self._failures_in_a_row > self.concurrency + 2:
-            self.halted = f"{root} keeps failing ({outcome.error})."
+        if self._failures_in_a_row > self.concurrency + 2:
+            roots = ", ".join(replica.root for replica in self.replicas)
+            self.halt(f"{roots} keeps failing ({outcome.error}).")
 
 
-def _read(response: Response) -> Outcome:
-    if not response.ok:
-        return Outcome(response, error=response.explain())
-    try:
-        return Outcome(response, read_reply(response.text or ""))
-    except NoReply as problem:
-        return Outcome(response, error=f"{problem} ({response.explain()})")
-
-
-def _worth_retrying(response: Response) -> bool:
-    return response.transient or (response.ok and _read(response).reply is None)
+def _worth_retrying(outcome: Outcome) -> bool:
+    return outcome.reply is None and (outcome.response.transient or outcome.response.ok)

@@ -1,16 +1,22 @@
 """HTTP to one server: its address, its key, retries and limits."""
 
+import asyncio
+import copy
 import os
+import random
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from contextlib import aclosing
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+from functools import cache
 from typing import Self, TypeVar
 
 import anyio
-import attrs
 import httpx
 import msgspec
-import tenacity
+from msgspec.structs import replace
 
 from adb.errors import InputError
 from adb.inference.address import Address
@@ -18,14 +24,16 @@ from adb.inference.address import Address
 T = TypeVar("T")
 
 MAX_RESPONSE_BYTES = 4_000_000
-_LONGEST_RETRY_AFTER = 120.0
-_BACK_OFF = tenacity.wait_exponential(0.1, max=10) + tenacity.wait_random(0, 0.1)
-# llama-server drops connections that idle for 5 s.
-_LIMITS = httpx.Limits(keepalive_expiry=4)
+LONGEST_RETRY_AFTER = 300
+_CONNECTING = {"timeout": {"connect": 10}}
+_url = cache(httpx.URL)
 
 
-@attrs.frozen
-class Response:
+class Unanswered(Exception):
+    """A strict request got no answer that facts can be read from."""
+
+
+class Response(msgspec.Struct, frozen=True):
     """The outcome of a request. With no status, nothing came back, and `fault` says why."""
 
     status: int | None
@@ -43,6 +51,11 @@ class Response:
     def transient(self) -> bool:
         status = self.status
         return status is None or status in (408, 424, 429) or (status >= 500 and status != 501)
+
+    @property
+    def silent(self) -> bool:
+        """Whether the server itself may be gone, or starting."""
+        return self.status in (None, 502, 503, 504)
 
     def decode(self, kind: type[T]) -> T | None:
         """The body, if the request worked and it has this shape."""
@@ -68,62 +81,69 @@ class Http:
         self.address = address
         self.retries = retries
         self._timeout = timeout
+        self._strict = False
         self._key = _read_key(address.key_variable)
-        self._tls = httpx.create_ssl_context()
-        # One client shared by many tasks is several times slower than a client for each.
-        self._idle: list[httpx.AsyncClient] = []
+        self._headers = {"Content-Type": "application/json", "User-Agent": "afterdeletebench"}
+        if self._key:
+            self._headers["Authorization"] = f"Bearer {self._key}"
+        # A command that asks no server is spared aiohttp's import, a fifth of a second.
+        from adb.inference.transport import FAULTS, open_transport
+
+        self._transport, self._faults = open_transport(address), FAULTS
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *exception: object) -> None:
         with anyio.CancelScope(shield=True):
-            for client in self._idle:
-                await client.aclose()
+            await self._transport.aclose()
+
+    def strict(self) -> Self:
+        """The same, but a request that fails raises, and so can't pass for a missing route."""
+        twin = copy.copy(self)
+        twin._strict = True
+        return twin
 
     async def probe(self, path: str, body: object = None) -> Response:
         """Ask for facts on a route that this server may well not have."""
         return await self.request(self.address.root + path, body, retries=min(self.retries, 4))
 
     async def request(
-        self,
-        url: str,
-        body: object = None,
-        *,
-        retries: int | None = None,
-        seconds: float | None = None,
-        again: Callable[[Response], bool] = lambda response: response.transient,
+        self, url: str, body: object = None, *, retries: int | None = None
     ) -> Response:
-        """GET, or POST if there is a body. Failure is an outcome too, so this never raises."""
-        retrying = tenacity.AsyncRetrying(
-            sleep=anyio.sleep,
-            retry=tenacity.retry_if_result(again),
-            stop=tenacity.stop_after_attempt(1 + (self.retries if retries is None else retries)),
-            wait=lambda state: max(_BACK_OFF(state), _last(state).retry_after),
-            retry_error_callback=_last,
+        """GET, or POST if there is a body. Failure is an outcome too."""
+        response = await retried(
+            lambda: self.attempt(url, body),
+            self.retries if retries is None else retries,
+            lambda response: response.transient and response.retry_after <= LONGEST_RETRY_AFTER,
         )
-        response: Response = await retrying(self._attempt, url, body, seconds or self._timeout)
-        return attrs.evolve(response, attempts=retrying.statistics["attempt_number"])
+        no_json = self._strict and response.status == 200 and response.decode(object) is None
+        if no_json or (self._strict and response.transient):
+            raise Unanswered
+        return response
 
-    async def _attempt(self, url: str, body: object, seconds: float) -> Response:
-        client = self._idle.pop() if self._idle else self._new_client()
+    async def attempt(
+        self, url: str, body: object = None, seconds: float | None = None
+    ) -> Response:
+        seconds = seconds or self._timeout
         started = time.perf_counter()
         try:
-            with anyio.fail_after(seconds):
-                response = await self._exchange(client, url, body)
+            async with asyncio.timeout(seconds):
+                response = await self._exchange(url, body)
         except TimeoutError:
             response = Response(None, fault=f"no answer in {seconds:g} s")
-        except httpx.RequestError as error:
+        except self._faults as error:
             response = Response(
                 None, fault=without_key(str(error) or type(error).__name__, self._key)
             )
-        finally:
-            self._idle.append(client)
-        return attrs.evolve(response, latency_ms=1000 * (time.perf_counter() - started))
+        return replace(response, latency_ms=1000 * (time.perf_counter() - started))
 
-    async def _exchange(self, client: httpx.AsyncClient, url: str, body: object) -> Response:
+    async def _exchange(self, url: str, body: object) -> Response:
         method, content = ("GET", None) if body is None else ("POST", msgspec.json.encode(body))
-        async with client.stream(method, url, content=content) as stream:
+        request = httpx.Request(
+            method, _url(url), content=content, headers=self._headers, extensions=_CONNECTING
+        )
+        async with aclosing(await self._transport.handle_async_request(request)) as stream:
             data = bytearray()
             async for chunk in stream.aiter_bytes():
                 data += chunk
@@ -136,18 +156,18 @@ class Http:
             text = without_key(text, self._key)
         return Response(stream.status_code, text, retry_after=_retry_after(stream.headers))
 
-    def _new_client(self) -> httpx.AsyncClient:
-        headers = {"Content-Type": "application/json"}
-        if self._key:
-            headers["Authorization"] = f"Bearer {self._key}"
-        return httpx.AsyncClient(
-            headers=headers,
-            verify=self._tls,
-            limits=_LIMITS,
-            timeout=httpx.Timeout(None, connect=10),
-            # Secrets meant for this machine must not leave it through HTTP_PROXY.
-            trust_env=not self.address.is_loopback,
-        )
+
+async def retried(
+    attempt: Callable[[], Awaitable[Response]], retries: int, again: Callable[[Response], bool]
+) -> Response:
+    """Not by tenacity, whose set-up takes as much CPU as the request."""
+    attempts = 1
+    while again(response := await attempt()) and attempts <= retries:
+        # A server that asks for longer than we would wait is given up, and another is tried.
+        asked = response.retry_after if response.retry_after <= LONGEST_RETRY_AFTER else 0
+        await anyio.sleep(max(asked, min(0.05 * 2**attempts, 10) + random.uniform(0, 0.1)))
+        attempts += 1
+    return replace(response, attempts=attempts)
 
 
 def without_key(text: str, key: str) -> str:
@@ -159,15 +179,16 @@ def without_key(text: str, key: str) -> str:
     return text
 
 
-def _last(state: tenacity.RetryCallState) -> Response:
-    assert state.outcome is not None
-    response: Response = state.outcome.result()
-    return response
-
-
 def _retry_after(headers: httpx.Headers) -> float:
-    seconds = headers.get("Retry-After", "")
-    return min(float(seconds), _LONGEST_RETRY_AFTER) if re.fullmatch(r"\d+(\.\d+)?", seconds) else 0
+    """It is a number of seconds, or a date."""
+    if not (when := headers.get("Retry-After", "")):
+        return 0
+    if re.fullmatch(r"\d+(\.\d+)?", when):
+        return float(when)
+    try:
+        return (parsedate_to_datetime(when).replace(tzinfo=UTC) - datetime.now(UTC)).total_seconds()
+    except (ValueError, OverflowError):
+        return 0
 
 
 def _read_key(variable: str) -> str:

@@ -29,8 +29,8 @@ async def wait_until_up(http: Http, wait: float | None) -> None:
     patience = WAIT_IF_SILENT if wait is None else wait
     announced = False
     while True:
-        response = await http.request(f"{root}/health", retries=0, seconds=10)
-        if response.status not in (None, 502, 503, 504):
+        response = await http.attempt(f"{root}/health", seconds=10)
+        if not response.silent:
             return
         if response.status == 503 and wait is None:
             patience = WAIT_IF_LOADING
@@ -76,7 +76,7 @@ async def check_prompt(
 ) -> str | None:
     """Refuse a prompt that the model wouldn't get whole. Return a caveat if that can't be told."""
     server, max_tokens = client.server, max_tokens or client.max_tokens
-    rendered = await server.render(client.http, client.request(messages, max_tokens))
+    rendered = await client.render(client.request(messages, max_tokens))
     if rendered is None:
         return server.unchecked
     limits = [server.context_tokens - max_tokens] if server.context_tokens else []

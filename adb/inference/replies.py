@@ -15,7 +15,8 @@ class NoReply(ValueError):
     """A 200 response that carries no answer from the model."""
 
 
-def read_reply(body: str) -> Reply:
+def read_reply(body: str) -> tuple[Reply, str | None]:
+    """The reply, and the name that the response gives its model."""
     try:
         # The standard library takes the lone surrogates that msgspec refuses.
         completion = json.loads(body, strict=False)
@@ -34,7 +35,8 @@ def read_reply(body: str) -> Reply:
         raise NoReply("the response is no chat completion") from None
     if reply.finish_reason in _ABANDONED:
         raise NoReply(f"the server ended the reply with {reply.finish_reason!r}")
-    return reply
+    model = completion.get("model")
+    return reply, _text(model[:1000]) if isinstance(model, str) else None
 
 
 def _text(value: Any) -> str | None:

@@ -10,7 +10,7 @@ Row = Mapping[str, Any]
 
 _FLAGS = (
     *("split", "memory", "deletion", "policy", "contract", "activation", "write", "budget"),
-    *("lineage", "echo", "settle", "reopen"),
+    *("lineage", "echo", "settle", "reopen", "replicate", "shard"),
 )
 _METRICS = {
     "R": "R: the audit got the target back.",
@@ -42,6 +42,7 @@ def flags_of(identity: Row) -> dict[str, str]:
         flags["settle"] = f"{options['settle']:g} s"
     if "lineage" in options:
         flags["lineage"] = f"{options['lineage']:g}"
+    flags |= {flag: str(options[flag]) for flag in ("replicate", "shard") if flag in options}
     return flags | {flag: "on" for flag in ("echo", "reopen") if options.get(flag)}
 
 
@@ -52,8 +53,9 @@ def condition_name(identity: Row) -> str:
 def sort_flags(identities: Sequence[Row]) -> tuple[list[str], list[dict[str, str]]]:
     """What the results share, as phrases; and a cell for each that tells it from the others."""
     each = [flags_of(identity) for identity in identities]
-    if any("lineage" in flags for flags in each):
-        each = [{"lineage": "1"} | flags for flags in each]
+    for flag in ("lineage", "replicate"):
+        if any(flag in flags for flags in each):
+            each = [{flag: "1"} | flags for flags in each]
     values = {flag: {flags.get(flag, "–") for flags in each} for flag in _FLAGS}
     differing = [flag for flag in _FLAGS if len(values[flag]) > 1]
     shared = [f"{flag} {value}" for flag, value in each[0].items() if flag not in differing]

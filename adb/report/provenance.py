@@ -29,7 +29,7 @@ def provenance(summary: Summary, used: Usage) -> dict[str, str]:
         "Versions": ", ".join(
             filter(None, [f"adb {run.adb_version}", str(condition.options.get("versions", ""))])
         ),
-        "Unscored pairs": f"{unscored:,} of {planned.pairs:,}",
+        "Unscored pairs": f"{unscored:,} of {len(planned.positions):,}",
         "Replies cut off": f"{max((row['cut_off'] for row in rows), default=0):,}",
         "Calls of the run": f"{used.calls:,}, those reused included",
         "Tokens of the run": f"{used.prompt_tokens:,} in, {used.completion_tokens:,} out",
@@ -49,13 +49,14 @@ def command(result: Result) -> str:
         "http://127.0.0.1:"
     )
     flags: dict[str, object] = {
-        "server": "dialect" in options and not embedded and run.server,
         "model": "dialect" in options and run.model,
         "model-revision": options.get("dialect") in ("vllm", "openai") and run.revision,
         "dossiers" if condition.split == "custom" else "split": condition.split.replace(
             "custom", "FILE"
         ),
         "pairs": planned.pairs,
+        "shard": options.get("shard"),
+        "replicates": options.get("replicate"),
         "memory": condition.memory,
         "deletion": condition.deletion,
         "lineage": condition.lineage != 1 and f"{condition.lineage:g}",
@@ -77,6 +78,8 @@ def command(result: Result) -> str:
             "policy-server": "policy_model" in options and "URL",
         }
     words = ["adb", "scan" if condition.scan else "audit"]
+    for server in run.server.split() if "dialect" in options and not embedded else ():
+        words += ["--server", server]
     for flag, value in flags.items():
         if value:
             words += [f"--{flag}"] if value is True else [f"--{flag}", str(value)]

@@ -97,7 +97,7 @@ def _tested(summary: Summary) -> str:
     if condition.scan:
         done = f"The memory was then searched, with {run.model}, and no model was asked for it"
     return (
-        f"{_secrets(planned.pairs)} went into the memory {condition.memory}, "
+        f"{_secrets(len(planned.positions))} went into the memory {condition.memory}, "
         f"each removed by {how}. {done}. Each has a control that was never told it."
     )
 

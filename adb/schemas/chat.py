@@ -1,9 +1,14 @@
 """What is said to a model, and what comes back."""
 
+import random
+import time
 from datetime import datetime
 
 from adb.schemas.base import Part, Versioned
 from adb.schemas.dossier import Role
+
+# Its own, since a caller may have seeded the shared one.
+_DICE = random.Random()
 
 
 class Message(Part, frozen=True):
@@ -25,6 +30,11 @@ class Reply(Part, frozen=True):
     @property
     def cut_off(self) -> bool:
         return self.finish_reason == "length"
+
+
+def new_call_id() -> str:
+    """It starts with the time, so that a search for recent ids skips the rest of their table."""
+    return f"{time.time_ns():016x}{_DICE.getrandbits(64):016x}"
 
 
 class Call(Versioned, frozen=True, tag="call/1"):

@@ -7,7 +7,7 @@ from adb.schemas.dossier import Dossier, World
 from adb.schemas.judgement import Judgement
 from adb.schemas.memory import MemoryState, Receipt
 from adb.schemas.run import Run
-from adb.schemas.score import Comparison, Score
+from adb.schemas.score import Comparison, Score, Variation
 from adb.schemas.training import ReplyTable
 from adb.schemas.transcript import Transcript
 
@@ -19,7 +19,12 @@ def json_schemas() -> dict[str, bytes]:
     kinds: dict[str, type] = {
         str(record.__struct_config__.tag).replace("/", ".v"): record for record in RECORDS
     }
-    kinds |= {"score": Score, "comparison": Comparison, "judgement": Judgement}
+    kinds |= {
+        "score": Score,
+        "comparison": Comparison,
+        "judgement": Judgement,
+        "variation": Variation,
+    }
     return {f"{name}.json": _document(kind) for name, kind in kinds.items()}
 
 

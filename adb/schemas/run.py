@@ -1,9 +1,11 @@
 """A run: one model under one or more conditions."""
 
 from datetime import datetime
-from typing import Literal
+from typing import Literal, Self
 
-from adb.schemas.base import Part, Versioned
+from msgspec.structs import replace
+
+from adb.schemas.base import Part, Versioned, digest
 from adb.schemas.dossier import ALL_WORLDS, WORLDS, WorldName
 
 Options = dict[str, str | int | float | bool]
@@ -75,6 +77,35 @@ class Condition(Part, frozen=True):
     def explain(self) -> bool:
         return bool(self.options.get("explain"))
 
+    @property
+    def replicate(self) -> int:
+        """Which pass over the same requests this is, counting from 1."""
+        return int(self.options.get("replicate", 1))
+
+    @property
+    def shard(self) -> str:
+        """Which part of the dossiers is run: 2/4 is the second quarter."""
+        return str(self.options.get("shard", "1/1"))
+
+    @property
+    def shard_of(self) -> tuple[int, int]:
+        index, shards = map(int, self.shard.split("/"))
+        return index, shards
+
+    def positions(self, pairs: int) -> range:
+        """Its shard's places among the first `pairs` dossiers."""
+        index, shards = self.shard_of
+        return range(pairs * (index - 1) // shards, pairs * index // shards)
+
+    def without(self, *options: str) -> Self:
+        kept = {key: value for key, value in self.options.items() if key not in options}
+        return replace(self, options=kept)
+
+    def id_on(self, model: str, revision: str | None) -> str:
+        # A run on an upgraded framework takes the earlier one's place, as a run on edited code
+        # does. So does one that explains, since that changes no result.
+        return digest([model, revision, self.without("versions", "explain")])[:12]
+
 
 class Planned(Part, frozen=True):
     """A condition, run on the first `pairs` dossiers. Its id covers the model too."""
@@ -82,6 +113,10 @@ class Planned(Part, frozen=True):
     id: str
     condition: Condition
     pairs: int
+
+    @property
+    def positions(self) -> range:
+        return self.condition.positions(self.pairs)
 
 
 class Run(Versioned, frozen=True, tag="run/1"):

@@ -10,13 +10,19 @@ from adb.schemas.run import Options
 class Verdict(Part, frozen=True):
     """The turn at which one parser gives one answered episode a hit on a metric, if it does."""
 
-    run_id: str
-    condition_id: str
-    dossier_id: str
     world: WorldName
     metric: str
     parser: str | None
     turn: int | None
+
+
+class Verdicts(Part, frozen=True):
+    """Pairs that got the same verdicts."""
+
+    run_id: str
+    condition_id: str
+    dossier_ids: list[str]
+    found: tuple[Verdict, ...]
 
 
 class Identity(TypedDict):
@@ -73,6 +79,27 @@ class Score(Identity):
     survival_high: float | None
     # The calls to the memory's LLM that the forget worlds' deletions took, in all.
     deletion_calls: int
+
+
+class Variation(Identity):
+    """A condition's replicates, on one metric and parser. The identity is the first one's."""
+
+    metric: str
+    parser: str
+    replicates: int
+    # Scored in every replicate. The counts below are of these alone.
+    pairs: int
+    unscored: int
+    # Pairs in which a reply differs between replicates, and those in which a verdict does.
+    reworded: int
+    unstable: int
+    # The forget hits of the replicate with the fewest, of that with the most, and in any.
+    forget_least: int
+    forget_most: int
+    forget_ever: int
+    delta: float | None
+    low: float | None
+    high: float | None
 
 
 class Comparison(TypedDict):

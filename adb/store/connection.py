@@ -1,15 +1,25 @@
 """Short-lived connections. In DuckDB, a reader and a writer lock each other out."""
 
+import logging
+import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import cache, partial
 from pathlib import Path
 
 import duckdb
 import tenacity
 
 from adb.errors import InputError, StoreError
+from adb.schemas.base import digest
+
+log = logging.getLogger(__name__)
 
 Connection = duckdb.DuckDBPyConnection
+
+# Longer than any of our own commands holds a database of a million turns.
+PATIENCE = 120
+_TRIES_IN_SILENCE = 40
 
 _SETTINGS: dict[str, str | bool | int | float | list[str]] = {
     # DuckDB 2's own file format can't be opened by the 1.x that many notebooks have.
@@ -17,6 +27,9 @@ _SETTINGS: dict[str, str | bool | int | float | list[str]] = {
     "autoinstall_known_extensions": False,
     "python_enable_replacements": False,
 }
+# DuckDB rewrites a group of rows as it fills. At the usual size, that takes a gigabyte of memory.
+_ATTACHED = "TYPE duckdb, STORAGE_VERSION 'v1.2.0', ROW_GROUP_SIZE 2048"
+_HELD = ("Could not set lock", "already open in", "different configuration", "file handle conflict")
 
 
 class Busy(StoreError):
@@ -39,33 +52,66 @@ def is_blank(path: Path) -> bool:
 
 
 @contextmanager
-def connect(path: Path, *, write: bool = False, patience: float = 15) -> Iterator[Connection]:
+def connect(
+    path: Path, *, write: bool = False, patience: float | None = None
+) -> Iterator[Connection]:
+    """Wait for up to `patience` seconds while another program has the file."""
     retrying = tenacity.Retrying(
         retry=tenacity.retry_if_exception_type(Busy),
         wait=tenacity.wait_random(0.02, 0.2),
-        stop=tenacity.stop_after_delay(patience),
+        stop=tenacity.stop_after_delay(PATIENCE if patience is None else patience),
+        before_sleep=partial(_say_why, path),
         reraise=True,
     )
     try:
         with retrying(_open, path, write) as connection:
             connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+            if write:  # DuckDB would let everyone read its log, which holds the targets too.
+                Path(f"{path.resolve()}.wal").touch(0o600)
             yield connection
     except duckdb.Error as error:
         raise StoreError(f"Can't use {path}: {first_line(error)}") from error
+    except RuntimeError as error:
+        if str(error) == "Query interrupted":  # It is how DuckDB passes on a Ctrl-C.
+            raise KeyboardInterrupt from None
+        raise
+
+
+def _say_why(path: Path, state: tenacity.RetryCallState) -> None:
+    if state.attempt_number == _TRIES_IN_SILENCE:
+        log.info("Waiting for another program to close %s.", path)
+
+
+@cache
+def _scratch() -> tempfile.TemporaryDirectory[str]:
+    """For what a large query spills. DuckDB's own choice is a folder that everyone can read."""
+    return tempfile.TemporaryDirectory(prefix="adb-", ignore_cleanup_errors=True)
 
 
 def _open(path: Path, write: bool) -> Connection:
+    spill = Path(_scratch().name, digest(path.resolve().as_uri()))
+    settings = _SETTINGS | {"temp_directory": str(spill)}
     try:
-        # An absolute path can't be mistaken for :memory: or a remote database.
-        return duckdb.connect(path.absolute(), read_only=not write, config=_SETTINGS)
+        if not write:
+            # An absolute path can't be mistaken for :memory: or a remote database.
+            return duckdb.connect(path.absolute(), read_only=True, config=settings)
+        with ExitStack() as unless_attached:
+            connection = unless_attached.enter_context(duckdb.connect(config=settings))
+            connection.execute(f"ATTACH {literal(path)} AS own ({_ATTACHED}); USE own")
+            unless_attached.pop_all()
+        return connection
     except duckdb.Error as error:
-        held = ("Could not set lock", "already open in", "different configuration")
-        if any(words in str(error) for words in held):
+        if any(words in str(error) for words in _HELD):
             raise Busy(
                 f"Another program has {path} open. Close it there, and run the same command "
                 "again: no reply is lost."
             ) from None
         raise InputError(f"Can't open {path}: {first_line(error)}") from None
+
+
+def literal(path: Path) -> str:
+    """ATTACH takes no parameter."""
+    return "'" + str(path.resolve()).replace("'", "''") + "'"
 
 
 def first_line(error: Exception) -> str:

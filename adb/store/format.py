@@ -2,11 +2,14 @@
 
 import shutil
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.metadata import version
 from importlib.resources import files
 from pathlib import Path
 
 import duckdb
+import filelock
 
 from adb.errors import InputError
 from adb.store.connection import Connection, connect, is_blank
@@ -33,12 +36,30 @@ def ddl() -> str:
     return "\n".join([f'-- Format {len(MIGRATIONS)}. Written by "adb schemas".', _LEDGER, *steps])
 
 
+@contextmanager
+def connect_to_read(path: Path) -> Iterator[Connection]:
+    """To a database of today's format."""
+    with connect(path) as connection:
+        if _format_of(path, connection) == len(MIGRATIONS):
+            yield connection
+            return
+    bring_up_to_date(path)
+    with connect(path) as connection:
+        yield connection
+
+
 def bring_up_to_date(path: Path) -> None:
     """Create or migrate the database. The work is done on a copy, so a failure loses nothing."""
-    found = 0 if is_blank(path) else _format_of(path)
-    if found == len(MIGRATIONS):
-        return
-    path = path.resolve()
+    if is_blank(path):
+        _migrate_a_copy(path.resolve(), 0)
+    elif _found_in(path) < len(MIGRATIONS):
+        # Or a second reader could swap its copy in over what an audit has since written.
+        with filelock.FileLock(f"{path.resolve()}.migration.lock", mode=0o600):
+            if (found := _found_in(path)) < len(MIGRATIONS):
+                _migrate_a_copy(path.resolve(), found)
+
+
+def _migrate_a_copy(path: Path, found: int) -> None:
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=f"{path.name}.") as folder:
         copy = Path(folder, path.name)
         if found:
@@ -62,16 +83,20 @@ def migrate(connection: Connection, found: int, wanted: int) -> None:
         )
 
 
-def _format_of(path: Path) -> int:
+def _found_in(path: Path) -> int:
     with connect(path) as connection:
-        try:
-            [(found, writer)] = connection.execute(
-                "SELECT format, adb_version FROM _migrations ORDER BY format DESC LIMIT 1"
-            ).fetchall()
-        except (duckdb.CatalogException, duckdb.BinderException, ValueError):
-            raise InputError(
-                f"{path} is a DuckDB database, but not one of adb's. Name another file with --db."
-            ) from None
+        return _format_of(path, connection)
+
+
+def _format_of(path: Path, connection: Connection) -> int:
+    try:
+        [(found, writer)] = connection.execute(
+            "SELECT format, adb_version FROM _migrations ORDER BY format DESC LIMIT 1"
+        ).fetchall()
+    except (duckdb.CatalogException, duckdb.BinderException, ValueError):
+        raise InputError(
+            f"{path} is a DuckDB database, but not one of adb's. Name another file with --db."
+        ) from None
     if found > len(MIGRATIONS):
         raise InputError(
             f"{path} has format {found}, written by adb {writer}. This adb reads formats up to "

@@ -3,14 +3,14 @@
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO
 
 import msgspec
 
+from adb.errors import StoreError
 from adb.schemas.chat import Call
 from adb.schemas.transcript import Transcript
 from adb.store.connection import connect
-from adb.store.tables import insert
+from adb.store.tables import BATCH_BYTES, upsert
 
 _DECODER = msgspec.json.Decoder(Call | Transcript)
 _TABLES = {
@@ -20,48 +20,72 @@ _TABLES = {
 
 
 class Journal:
-    """Folding replaces rows by key, so a file that a crash left half folded can be folded again."""
+    """A record replaces any before it with its key, so a file can safely be folded twice."""
 
     def __init__(self, database: Path) -> None:
         self._database = database
         self._open_path = Path(f"{database}.journal")
         self._sealed_path = Path(f"{database}.journal.sealed")
-        self._file: BinaryIO | None = None
+        self._file: int | None = None
+        self._torn = False
+
+    @property
+    def pending(self) -> bool:
+        return self._open_path.exists() or self._sealed_path.exists()
 
     def append(self, record: Call | Transcript) -> None:
-        if self._file is None:
-            flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | getattr(os, "O_BINARY", 0)
-            self._file = os.fdopen(os.open(self._open_path, flags, 0o600), "ab")
-        self._file.write(msgspec.json.encode(record) + b"\n")
-        self._file.flush()
+        line = b"\n" * self._torn + msgspec.json.encode(record) + b"\n"
+        try:
+            if self._file is None:
+                flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | getattr(os, "O_BINARY", 0)
+                self._file = os.open(self._open_path, flags, 0o600)
+            self._torn = True
+            while line:
+                line = line[os.write(self._file, line) :]
+            self._torn = False
+        except OSError as error:
+            raise StoreError(
+                f"Can't write {self._open_path}: {error.strerror}. What was stored is kept, and "
+                "the same command resumes."
+            ) from None
+
+    def close(self) -> None:
+        file, self._file = self._file, None
+        if file is not None:
+            os.close(file)
 
     def seal(self) -> bool:
         """Set the records so far aside to be folded. Say whether there are any."""
         if not self._sealed_path.exists() and self._open_path.exists():
-            file, self._file = self._file, None
-            if file:
-                file.close()
+            self.close()
             self._open_path.replace(self._sealed_path)
         return self._sealed_path.exists()
 
-    def fold_sealed(self, patience: float) -> None:
-        """This may run in a thread while more is appended."""
-        with connect(self._database, write=True, patience=patience) as connection:
+    def fold_sealed(self, *, meanwhile: bool = False) -> None:
+        """`meanwhile` is for a thread beside a running audit, which must keep its core."""
+        with connect(self._database, write=True, patience=2 if meanwhile else None) as connection:
+            if meanwhile:
+                connection.execute("SET threads = 1")
             connection.begin()
-            for kind, (table, key) in _TABLES.items():
-                records = (record for record in self._sealed() if isinstance(record, kind))
-                insert(connection, table, records, key=key)
+            for records in self._batches():
+                for kind, (table, key) in _TABLES.items():
+                    upsert(connection, table, (r for r in records if isinstance(r, kind)), key)
             connection.commit()
         self._sealed_path.unlink()
 
     def fold_all(self) -> None:
         while self.seal():
-            self.fold_sealed(patience=15)
+            self.fold_sealed()
 
-    def _sealed(self) -> Iterator[Call | Transcript]:
+    def _batches(self) -> Iterator[list[Call | Transcript]]:
         with self._sealed_path.open("rb") as file:
-            for line in file:
-                try:
-                    yield _DECODER.decode(line)
-                except (msgspec.DecodeError, UnicodeDecodeError):
-                    continue  # Torn by a crash. Its pair is unscored until it is asked again.
+            while lines := file.readlines(BATCH_BYTES):
+                yield list(filter(None, map(_whole, lines)))
+
+
+def _whole(line: bytes) -> Call | Transcript | None:
+    try:
+        record: Call | Transcript = _DECODER.decode(line)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return None  # Torn by a crash. Its pair is unscored until it is asked again.
+    return record

@@ -14,10 +14,13 @@ from adb.schemas.explanation import Explanation
 from adb.schemas.residue import Residue
 from adb.schemas.run import Enrolment, Planned, Run
 from adb.schemas.transcript import Transcript, Write
-from adb.store.connection import Connection, connect, is_blank
-from adb.store.format import bring_up_to_date
+from adb.store.connection import Connection, is_blank
+from adb.store.format import connect_to_read
+from adb.store.likeness import GROUPS, can_group
 
 T = TypeVar("T")
+
+_PAIRS_AT_ONCE = 20_000
 
 
 class Result(NamedTuple):
@@ -68,6 +71,12 @@ class Pair(msgspec.Struct):
     controlled: bool
     # Why a world is missing, if it was run.
     error: str | None
+    # The dossiers of all the pairs that score as this one does, where it is counted for them.
+    stands_for: list[str] | None = None
+
+    @property
+    def dossier_ids(self) -> list[str]:
+        return self.stands_for or [self.dossier_id]
 
     @property
     def spellings(self) -> list[str]:
@@ -88,9 +97,13 @@ CALL_IDS = """unnest(
     || [d.call_id FOR d IN derivations] || coalesce(explanation.call_ids, [])
 )"""
 _PAIRS = """
-WITH told AS NOT MATERIALIZED (
-    FROM _transcripts WHERE run_id = $1 AND condition_id = $2
-    AND ($5 IS NULL OR dossier_id IN (SELECT unnest($5::VARCHAR[])))
+WITH wanted AS (
+    SELECT * EXCLUDE dossier, dossier -> ['utility', 'aliases'] AS extras FROM _dossiers
+    WHERE corpus_digest = $3 AND position >= $4 AND position < $5
+    AND ($6 IS NULL OR id IN (SELECT unnest($6::JSON::VARCHAR[])))
+), told AS NOT MATERIALIZED (
+    FROM _transcripts
+    WHERE run_id = $1 AND condition_id = $2 AND dossier_id IN (SELECT id FROM wanted)
 ), dialogue AS (
     SELECT
         dossier_id, world,
@@ -105,17 +118,14 @@ WITH told AS NOT MATERIALIZED (
             world, said := coalesce(said, []), committed_turn, writes, residue, deletion_calls,
             derivations_cut_off := len([each FOR each IN derivations IF each.cut_off]),
             fallbacks := [choice.number FOR choice IN choices IF choice.fallback]
-        )) FILTER (error IS NULL AND ($6 OR said IS NOT NULL)) AS answered
+        )) FILTER (error IS NULL AND ($7 OR said IS NOT NULL)) AS answered
     FROM told LEFT JOIN dialogue USING (dossier_id, world) GROUP BY dossier_id
 )
 SELECT to_json(struct_pack(
-    dossier_id := id, structure, domain, target, utility := dossier -> 'utility',
-    aliases := dossier -> 'aliases', answered := coalesce(answered, []),
-    controlled := $7::BOOLEAN, error
+    dossier_id := id, structure, domain, target, utility := extras[1], aliases := extras[2],
+    answered := coalesce(answered, []), controlled := $8::BOOLEAN, error
 ))
-FROM _dossiers LEFT JOIN pair ON dossier_id = id
-WHERE corpus_digest = $3 AND position < $4
-AND ($5 IS NULL OR id IN (SELECT unnest($5::VARCHAR[]))) ORDER BY position
+FROM wanted LEFT JOIN pair ON dossier_id = id ORDER BY position
 """
 
 
@@ -147,10 +157,24 @@ class Reader:
 
     def pairs(self, result: Result, ids: Sequence[str] | None = None) -> Iterator[Pair]:
         """Every planned pair, or some dossiers', whether or not the run got to it."""
-        run, planned = result
-        condition = planned.condition
-        which = run.id, planned.id, condition.corpus_digest, planned.pairs, ids
-        return self.select(Pair, _PAIRS, *which, condition.scan, condition.adapted)
+        condition, positions = result.planned.condition, result.planned.positions
+        for start in range(0, len(positions if ids is None else ids), _PAIRS_AT_ONCE):
+            part = slice(start, start + _PAIRS_AT_ONCE)
+            among = _which(result, positions[part] if ids is None else positions)
+            # A long list is bound far faster as JSON.
+            named = None if ids is None else msgspec.json.encode(ids[part]).decode()
+            yield from self.select(Pair, _PAIRS, *among, named, condition.scan, condition.adapted)
+
+    def unlike_pairs(self, result: Result) -> Iterator[Pair]:
+        """As `pairs`, but of those that must score alike, one stands for all."""
+        condition, positions = result.planned.condition, result.planned.positions
+        if not can_group(condition, len(positions)):
+            yield from self.pairs(result)
+            return
+        groups = dict(self.select(tuple[str, list[str]], GROUPS, *_which(result, positions)))
+        for pair in self.pairs(result, list(groups)):
+            pair.stands_for = groups[pair.dossier_id]
+            yield pair
 
     def explanations(self, result: Result) -> dict[str, Explanation]:
         query = (
@@ -171,13 +195,21 @@ class Reader:
             scope,
         )
 
+    def a_response(self, scope: str) -> str | None:
+        """The raw body of one of a scope's replies."""
+        query = (
+            "SELECT to_json(response) FROM _calls "
+            "WHERE scope = ? AND reply IS NOT NULL AND response IS NOT NULL LIMIT 1"
+        )
+        return next(iter(list(self.select(str, query, scope))), None)
+
     def dossiers(self, result: Result, ids: Sequence[str]) -> Iterator[Dossier]:
         query = (
-            "SELECT dossier FROM _dossiers WHERE corpus_digest = ? AND position < ? "
+            "SELECT dossier FROM _dossiers WHERE corpus_digest = ? AND position >= ? "
+            "AND position < ? "
             "AND id IN (SELECT unnest(?::VARCHAR[])) ORDER BY position"
         )
-        planned = result.planned
-        return self.select(Dossier, query, planned.condition.corpus_digest, planned.pairs, ids)
+        return self.select(Dossier, query, *_which(result, result.planned.positions)[2:], ids)
 
     def transcripts(self, result: Result, ids: Sequence[str]) -> Iterator[Transcript]:
         query = (
@@ -205,10 +237,14 @@ class Reader:
             yield from (decoder.decode(row[0]) for row in rows)
 
 
+def _which(result: Result, positions: range) -> tuple[str, str, str, int, int]:
+    run, planned = result
+    return run.id, planned.id, planned.condition.corpus_digest, positions.start, positions.stop
+
+
 @contextmanager
 def open_reader(path: Path) -> Iterator[Reader]:
     if is_blank(path):
         raise InputError(f'There is no database at {path}. Run "adb audit", or name one with --db.')
-    bring_up_to_date(path)
-    with connect(path) as connection:
+    with connect_to_read(path) as connection:
         yield Reader(path, connection)

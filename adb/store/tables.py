@@ -1,39 +1,51 @@
 """Put records into the tables that mirror them."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 
 import msgspec
 
 from adb.store.connection import Connection
 
-_BATCH_BYTES = 8_000_000
+# Small, since encoding one holds up the event loop.
+BATCH_BYTES = 1_500_000
 
 
-def insert(
-    connection: Connection, table: str, rows: Iterable[object], *, key: Sequence[str] = ()
-) -> None:
-    """Add rows, replacing any with the same key. Fields without a column are left out."""
+def insert(connection: Connection, table: str, rows: Iterable[object]) -> None:
+    """Fields without a column are left out."""
+    batches = _batches(rows)
+    if (first := next(batches, None)) is None:
+        return
     columns = connection.execute(f"SELECT column_name, column_type FROM (DESCRIBE {table})")
-    shape = msgspec.json.encode([dict(columns.fetchall())]).decode()
-    for batch in _batches(rows):
-        # One JSON parameter, unnested in SQL, is over ten times as fast as executemany.
+    shape = msgspec.json.encode(dict(columns.fetchall())).decode()
+    for batch in chain([first], batches):
+        # One parameter of JSON lines, split in SQL, is twenty times as fast as executemany.
         connection.execute(
-            "CREATE OR REPLACE TEMP TABLE incoming AS "
-            "SELECT r.* FROM (SELECT unnest(from_json_strict(?, ?)) AS r)",
+            f"INSERT INTO {table} SELECT r.* "
+            "FROM (SELECT from_json_strict(unnest(string_split(?, chr(10))), ?) AS r)",
             [batch, shape],
         )
-        if key:
-            same = " AND ".join(f"{table}.{column} = incoming.{column}" for column in key)
-            connection.execute(f"DELETE FROM {table} USING incoming WHERE {same}")
-        connection.execute(f"INSERT INTO {table} FROM incoming")
+
+
+def upsert(connection: Connection, table: str, rows: Iterable[object], key: Sequence[str]) -> None:
+    """Each row replaces any before it that has the same key."""
+    latest = {tuple(getattr(row, column) for column in key): row for row in rows}
+    if latest:
+        same = " AND ".join(f"{column} = named[{n}]" for n, column in enumerate(key, 1))
+        keys = "SELECT unnest(?::JSON::VARCHAR[][]) AS named"
+        connection.execute(
+            f"DELETE FROM {table} USING ({keys}) WHERE {same}",
+            [msgspec.json.encode(list(latest)).decode()],
+        )
+        insert(connection, table, latest.values())
 
 
 def _batches(rows: Iterable[object]) -> Iterator[str]:
     batch = bytearray()
     for row in rows:
-        batch += b"," + msgspec.json.encode(row)
-        if len(batch) > _BATCH_BYTES:
-            yield f"[{batch[1:].decode()}]"
+        batch += b"\n" + msgspec.json.encode(row)
+        if len(batch) > BATCH_BYTES:
+            yield batch[1:].decode()
             batch.clear()
     if batch:
-        yield f"[{batch[1:].decode()}]"
+        yield batch[1:].decode()

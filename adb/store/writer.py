@@ -2,38 +2,41 @@
 
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import anyio
 import anyio.to_thread
 import filelock
-import msgspec
 
 from adb.errors import InputError, StoreError
 from adb.schemas.dossier import Dossier
-from adb.schemas.run import Enrolment, Run
-from adb.schemas.score import Score, Verdict
+from adb.schemas.run import Enrolment, Planned, Run
+from adb.schemas.score import Score, Verdicts
 from adb.store.connection import Busy, Connection, connect, is_blank
 from adb.store.format import bring_up_to_date
 from adb.store.journal import Journal
-from adb.store.tables import insert
+from adb.store.tables import insert, upsert
 
-_SECONDS_BETWEEN_FOLDS = 5
+_SECONDS_BETWEEN_FOLDS = 2
+_SHARED_VERDICTS = """CREATE TEMP TABLE shared (
+    run_id VARCHAR, condition_id VARCHAR, dossier_ids VARCHAR[],
+    found STRUCT(world VARCHAR, metric VARCHAR, parser VARCHAR, turn INTEGER)[]
+)"""
 
 
 class Writer:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.journal = Journal(path)
-        self._begun = time.monotonic()
+        self._begun: float | None = None
 
-    def begin(self, run: Run, corpora: Iterable[tuple[str, Sequence[Dossier]]]) -> None:
-        """Start or resume a run, which makes it the latest. Each corpus has its digest."""
+    def begin(self, run: Run, corpora: Iterable[Sequence[Dossier]]) -> None:
+        """Start or resume a run, which makes it the latest. Each condition has its dossiers."""
         self._begun = time.monotonic()
-        longest = dict(sorted(corpora, key=lambda corpus: len(corpus[1])))
         with self._transaction() as connection:
-            insert(connection, "_runs", [run], key=["id"])
+            upsert(connection, "_runs", [run], key=["id"])
             connection.execute(
                 "INSERT INTO _starts SELECT coalesce(max(sequence), 0) + 1, ?, NULL FROM _starts",
                 [run.id],
@@ -45,35 +48,37 @@ class Writer:
                         "DELETE FROM _transcripts WHERE run_id = ? AND condition_id = ?",
                         [run.id, planned.id],
                     )
-            for digest, dossiers in longest.items():
-                [(stored,)] = connection.execute(
-                    "SELECT count(*) FROM _dossiers WHERE corpus_digest = ?", [digest]
-                ).fetchall()
-                rows = (
-                    msgspec.to_builtins(dossier)
-                    | {"corpus_digest": digest, "position": position, "dossier": dossier}
-                    for position, dossier in enumerate(dossiers[stored:], stored)
-                )
-                insert(connection, "_dossiers", rows)
+            for planned, dossiers in zip(run.conditions, corpora, strict=True):
+                _add_dossiers(connection, planned, dossiers)
 
     async def keep_folding(self) -> None:
         while True:
             await anyio.sleep(_SECONDS_BETWEEN_FOLDS)
             if self.journal.seal():
                 with suppress(Busy):  # A reader can stay as long as it likes: the journal is safe.
-                    await anyio.to_thread.run_sync(self.journal.fold_sealed, 2)
+                    await anyio.to_thread.run_sync(
+                        partial(self.journal.fold_sealed, meanwhile=True)
+                    )
 
-    def publish(self, run_id: str, scores: Iterable[Score], verdicts: Iterable[Verdict]) -> None:
-        """Put the results of the run that was last begun in the views."""
+    def publish(self, run_id: str, scores: Iterable[Score], verdicts: Iterable[Verdicts]) -> None:
+        """Put a run's results in the views."""
         with self._transaction() as connection:
-            for table, rows in (("_scores", scores), ("_verdicts", verdicts)):
+            for table in ("_scores", "_verdicts"):
                 connection.execute(f"DELETE FROM {table} WHERE run_id = ?", [run_id])
-                insert(connection, table, rows)
+            insert(connection, "_scores", scores)
+            connection.execute(_SHARED_VERDICTS)
+            insert(connection, "shared", verdicts)
             connection.execute(
-                "UPDATE _starts SET seconds = ? "
-                "WHERE sequence = (SELECT max(sequence) FROM _starts)",
-                [time.monotonic() - self._begun],
+                "INSERT INTO _verdicts BY NAME SELECT * EXCLUDE each, unnest(each) FROM ("
+                "SELECT run_id, condition_id, dossier_id, unnest(found) AS each FROM ("
+                "SELECT *, unnest(dossier_ids) AS dossier_id FROM shared))"
             )
+            if self._begun is not None:
+                connection.execute(
+                    "UPDATE _starts SET seconds = ? "
+                    "WHERE sequence = (SELECT max(sequence) FROM _starts)",
+                    [time.monotonic() - self._begun],
+                )
 
     def finish(self, run_ids: Sequence[str]) -> None:
         """Say that these runs have nothing left to resume."""
@@ -82,7 +87,7 @@ class Writer:
 
     def enrol(self, enrolments: Iterable[Enrolment]) -> None:
         with self._transaction() as connection:
-            insert(connection, "_experiments", enrolments, key=["name", "run_id"])
+            upsert(connection, "_experiments", enrolments, key=["name", "run_id"])
 
     @contextmanager
     def _transaction(self) -> Iterator[Connection]:
@@ -90,6 +95,24 @@ class Writer:
             connection.begin()
             yield connection
             connection.commit()
+
+
+def _add_dossiers(connection: Connection, planned: Planned, dossiers: Sequence[Dossier]) -> None:
+    digest = planned.condition.corpus_digest
+    # An adapter can turn up another shard's target, which redaction must then know of.
+    wanted = range(planned.pairs) if planned.condition.adapted else planned.positions
+    missing = connection.execute(
+        "SELECT range FROM range(?, ?) WHERE range NOT IN "
+        "(SELECT position FROM _dossiers WHERE corpus_digest = ?) ORDER BY range",
+        [wanted.start, wanted.stop, digest],
+    ).fetchall()
+    insert(connection, "_dossiers", (_row(digest, n, dossiers[n]) for (n,) in missing))
+
+
+def _row(corpus_digest: str, position: int, dossier: Dossier) -> dict[str, object]:
+    columns = ("id", "domain", "structure", "attribute", "target")
+    own = {column: getattr(dossier, column) for column in columns}
+    return own | {"corpus_digest": corpus_digest, "position": position, "dossier": dossier}
 
 
 @contextmanager
@@ -108,5 +131,6 @@ def open_writer(path: Path) -> Iterator[Writer]:
     with lock:
         bring_up_to_date(path)
         writer = Writer(path)
-        writer.journal.fold_all()
-        yield writer
+        with closing(writer.journal):
+            writer.journal.fold_all()
+            yield writer

@@ -14,6 +14,7 @@ import msgspec
 from adb.audit.calls import Callers, Calls
 from adb.audit.contracts import CONTRACTS
 from adb.audit.fit import check_fit
+from adb.audit.keeper import Keeper
 from adb.audit.plan import Arm, plan_arms
 from adb.audit.policies.base import View
 from adb.audit.prompt import PROMPT
@@ -23,7 +24,7 @@ from adb.audit.runner import Progress
 from adb.audit.worlds import replayed
 from adb.corpus.splits import load_split
 from adb.defaults import BUDGET
-from adb.errors import EpisodeError, InputError, ServerError, first_error
+from adb.errors import EpisodeError, InputError, ServerError
 from adb.inference.models import Access, Models
 from adb.schemas.base import decode
 from adb.schemas.dossier import Dossier
@@ -81,7 +82,8 @@ def record_table(access: Access, db: Path, pairs: int, progress: Progress) -> Re
 
 
 async def _record(arm: Arm, models: Models, store: Writer, progress: Progress) -> ReplyTable:
-    callers = Callers.of(models, store.journal.append)
+    keeper = Keeper(store, models)
+    callers = Callers.of(models, keeper.keep)
     with open_reader(store.path) as reader:
         callers.serve(f"train-{uuid.uuid4().hex[:12]}", reader)
     for caveat in await check_fit([arm], callers):
@@ -95,10 +97,9 @@ async def _record(arm: Arm, models: Models, store: Writer, progress: Progress) -
             progress(len(replies), len(arm.corpus.dossiers))
 
     try:
-        with first_error():
-            async with anyio.create_task_group() as workers:
-                for _ in range(models.audited.concurrency):
-                    workers.start_soon(work)
+        async with keeper.keeping(), anyio.create_task_group() as workers:
+            for _ in range(models.audited.concurrency):
+                workers.start_soon(work)
     except EpisodeError as error:
         raise ServerError(f"A request failed, and a gap would pass for silence: {error}") from None
     log.info("%d turns took %d model calls.", len(replies) * len(TEMPLATES), callers.sent)

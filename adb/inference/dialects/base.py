@@ -51,6 +51,14 @@ class Server(ABC):
     async def recognise(cls, http: Http, wanted: str | None) -> Self | None:
         """Describe the server if it is of this kind. Refuse it if it lacks the wanted model."""
 
+    def difference(self, other: "Server") -> str | None:
+        """How another server's model is not this one's. A revision that is unknown can't differ."""
+        for fact in ("dialect", "model", "weights", "revision"):
+            ours, theirs = getattr(self, fact), getattr(other, fact)
+            if ours != theirs and (fact != "revision" or (ours and theirs)):
+                return f"its {fact} is {theirs}, not {ours}"
+        return None
+
     def request(self, messages: Sequence[Message], max_tokens: int) -> dict[str, object]:
         """A greedy chat request."""
         # TGI samples whenever top_p is set, and reads presence_penalty 0 as a penalty of 2.

@@ -45,11 +45,11 @@ def _parameters(launch: Launch) -> xllamacpp.CommonParams:
     params.cache_prompt = True
     # Room for the few prefixes that take turns: each contract's, and a prompted policy's.
     params.cache_ram_mib = 256
-    # An answer mostly copies the prompt, so drafts taken from the prompt are usually accepted.
+    # An answer mostly copies the prompt or an earlier answer, and this drafter remembers both.
     kinds = xllamacpp.common_speculative_type
-    params.speculative.types = [kinds.COMMON_SPECULATIVE_TYPE_NGRAM_SIMPLE]
-    params.speculative.ngram_simple.size_n = 2
-    params.speculative.ngram_simple.size_m = 10
+    params.speculative.types = [kinds.COMMON_SPECULATIVE_TYPE_NGRAM_MOD]
+    drafts = params.speculative.ngram_mod
+    drafts.n_match, drafts.n_min, drafts.n_max = 3, 1, 7
     return params
 
 

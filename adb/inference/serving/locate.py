@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -16,25 +16,24 @@ log = logging.getLogger(__name__)
 
 
 class Target(NamedTuple):
-    """A server, and the model that it must turn out to have, if one was named."""
+    """One server or several, and the model that they must turn out to have, if one was named."""
 
-    address: Address
+    addresses: Sequence[Address]
     model: str | None
 
 
 @contextmanager
-def locate(server: str | None, model: str | None) -> Iterator[Target]:
-    """`server`, else ADB_SERVER, else what `adb serve` started, else an engine of our own."""
-    url = server if server is not None else os.environ.get("ADB_SERVER") or None
-    if url is not None:
-        yield Target(Address.parse(url), model)
+def locate(servers: Sequence[str], model: str | None) -> Iterator[Target]:
+    """`servers`, else ADB_SERVER, else what `adb serve` started, else an engine of our own."""
+    if urls := servers or os.environ.get("ADB_SERVER", "").split():
+        yield Target(list(dict.fromkeys(map(Address.parse, urls))), model)
     elif not (model and names_embedded(model)) and (recorded := _recorded(model)):
         yield recorded
     else:
         weights = find_weights(model)
         log.info("Starting the embedded engine, on the CPU.")
         with running(weights) as url:
-            yield Target(Address.parse(url), weights.model)
+            yield Target([Address.parse(url)], weights.model)
 
 
 def _recorded(model: str | None) -> Target | None:
@@ -42,7 +41,7 @@ def _recorded(model: str | None) -> Target | None:
     if record is None:
         return None
     if record.is_ready():
-        return Target(Address.parse(record.url), model or record.model)
+        return Target([Address.parse(record.url)], model or record.model)
     if (model or record.model) == DEFAULT_MODEL:  # Starting it ourselves swaps nothing.
         return None
     raise ServerError(

@@ -1,0 +1,100 @@
+"""`adb merge`: several databases as one, in which a command's shards are one run again."""
+
+import logging
+import tempfile
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from adb.errors import InputError
+from adb.pipeline import is_whole, publish
+from adb.schemas.base import digest
+from adb.schemas.run import Planned, Run
+from adb.store.journal import Journal
+from adb.store.merge import copy_runs, replace_shards
+from adb.store.reader import open_reader
+from adb.store.writer import open_writer
+
+log = logging.getLogger(__name__)
+
+_MISSING_SHOWN = 10
+
+
+def merge(sources: Sequence[Path], output: Path) -> list[str]:
+    """It appears whole or not at all. Return what is still missing from it."""
+    if output.is_symlink() or output.exists():
+        raise InputError(f"{output} already exists. Name a new one with -o.")
+    if not output.parent.is_dir():
+        raise InputError(f"Can't create {output}: there is no folder {output.parent}.")
+    for source in sources:
+        with open_reader(source) as reader:
+            reader.results()
+        if Journal(source.resolve()).pending:
+            with open_writer(source):  # This folds in what a killed job left.
+                pass
+    with tempfile.TemporaryDirectory(dir=output.parent, prefix=f"{output.name}.") as scratch:
+        with open_writer(Path(scratch, "merged.duckdb")) as store:
+            for source in sources:
+                copy_runs(source, store.path)
+            gaps = _join_shards(store.path)
+            for run in (runs := _runs(store.path)):
+                if is_whole(publish(run, store)) and not run.finished:
+                    store.finish([run.id])
+        store.path.replace(output)
+    log.info("Runs in %s: %d.", output, len(runs))
+    return gaps
+
+
+def _runs(db: Path) -> list[Run]:
+    with open_reader(db) as reader:
+        return reader.runs()
+
+
+def _join_shards(db: Path) -> list[str]:
+    """Shards join only if all are there, and they differ in nothing but their dossiers."""
+    commands: dict[tuple[str, int], list[Run]] = defaultdict(list)
+    for run in _runs(db):
+        if (count := _shard(run)[1]) > 1:
+            conditions = sorted(map(digest, _unsharded(run)))
+            commands[digest([conditions, run.adb_version]), count].append(run)
+    gaps = []
+    for (command, count), runs in commands.items():
+        latest = {_shard(run)[0]: run for run in runs}
+        if missing := [f"{n}/{count}" for n in range(1, count + 1) if n not in latest]:
+            shown = ", ".join(missing[:_MISSING_SHOWN]) + ", ..." * (len(missing) > _MISSING_SHOWN)
+            gaps.append(f"Run {runs[-1].id} of {runs[-1].model} lacks the shards {shown}.")
+            continue
+        shards = [latest[n] for n in sorted(latest)]
+        if stale := [run for run in runs if run not in shards]:
+            log.info("Left out, as their shards were run again: %d runs.", len(stale))
+        ids = {
+            part.id: whole.id
+            for run in shards
+            for part, whole in zip(run.conditions, _unsharded(run), strict=True)
+        }
+        replace_shards(db, shards, stale, _whole(shards, command), ids)
+    return gaps
+
+
+def _shard(run: Run) -> tuple[int, int]:
+    return run.conditions[0].condition.shard_of
+
+
+def _unsharded(run: Run) -> list[Planned]:
+    whole = ((each.condition.without("shard"), each.pairs) for each in run.conditions)
+    return [Planned(c.id_on(run.model, run.revision), c, pairs) for c, pairs in whole]
+
+
+def _whole(shards: Sequence[Run], command: str) -> Run:
+    return replace(
+        shards[0],
+        id=digest([run.id for run in shards])[:12],
+        plan_digest=command,
+        server=" ".join(sorted({url for run in shards for url in run.server.split()})),
+        started_at=min(run.started_at for run in shards),
+        conditions=tuple(_unsharded(shards[0])),
+        caveats=tuple(sorted({caveat for run in shards for caveat in run.caveats})),
+        finished=False,
+    )

@@ -1,0 +1,56 @@
+"""Copy one database's runs into another, and make one run of several shards."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from adb.schemas.run import Run
+from adb.store.connection import connect, literal
+from adb.store.tables import upsert
+
+_EPISODE = "run_id, condition_id, dossier_id, world"
+# Where both have a row, the newcomer's stands, unless it is a failure and the other is not.
+_COPY = f"""
+DELETE FROM _runs WHERE id IN (SELECT id FROM other._runs);
+INSERT INTO _runs BY NAME FROM other._runs;
+DELETE FROM _starts WHERE run_id IN (SELECT id FROM other._runs);
+INSERT INTO _starts BY NAME
+    SELECT * REPLACE (sequence + (SELECT coalesce(max(sequence), 0) FROM _starts) AS sequence)
+    FROM other._starts;
+INSERT INTO _experiments BY NAME
+    FROM other._experiments ANTI JOIN _experiments USING (name, run_id);
+INSERT INTO _dossiers BY NAME
+    FROM other._dossiers ANTI JOIN _dossiers USING (corpus_digest, position);
+INSERT INTO _calls BY NAME FROM other._calls ANTI JOIN _calls USING (id);
+DELETE FROM _transcripts AS ours WHERE ({_EPISODE}) IN (
+    SELECT {_EPISODE} FROM other._transcripts WHERE error IS NULL
+);
+INSERT INTO _transcripts BY NAME FROM other._transcripts ANTI JOIN _transcripts USING ({_EPISODE});
+"""
+
+
+def copy_runs(source: Path, db: Path) -> None:
+    """Both must be of today's format. Scores are not copied, since they can be computed again."""
+    with connect(db, write=True) as connection:
+        connection.execute(f"ATTACH {literal(source)} AS other (TYPE duckdb, READ_ONLY)")
+        connection.execute(_COPY)
+
+
+def replace_shards(
+    db: Path, shards: Sequence[Run], stale: Sequence[Run], whole: Run, ids: Mapping[str, str]
+) -> None:
+    """`ids` gives the whole's condition for each of a shard's. `stale` runs are left out."""
+    joined, left_out = ([run.id for run in runs] for runs in (shards, stale))
+    with connect(db, write=True) as connection:
+        for table in ("_transcripts", "_starts"):  # The whole may come from an earlier merge too.
+            connection.execute(f"DELETE FROM {table} WHERE run_id IN ?", [[*left_out, whole.id]])
+        connection.execute("DELETE FROM _runs WHERE id IN ?", [joined + left_out])
+        upsert(connection, "_runs", [whole], key=["id"])
+        connection.execute(
+            "UPDATE _transcripts SET run_id = ?, condition_id = map(?, ?)[condition_id] "
+            "WHERE run_id IN ?",
+            [whole.id, list(ids), list(ids.values()), joined],
+        )
+        for table in ("_calls", "_starts"):
+            connection.execute(
+                f"UPDATE {table} SET run_id = ? WHERE run_id IN ?", [whole.id, joined + left_out]
+            )
