@@ -39,9 +39,13 @@ def merge(sources: Sequence[Path], output: Path) -> list[str]:
             for source in sources:
                 copy_runs(source, store.path)
             gaps = _join_shards(store.path)
-            for run in (runs := _runs(store.path)):
-                if is_whole(publish(run, store)) and not run.finished:
+            runs = _runs(store.path)
+            latest = {each.id: run.id for run in runs for each in run.conditions}
+            for run in runs:
+                if is_whole(publish(run, store)):
                     store.finish([run.id])
+                elif any(latest[each.id] == run.id for each in run.conditions):
+                    gaps.append(f"Run {run.id} has unscored pairs. Run its command again first.")
         store.path.replace(output)
     log.info("Runs in %s: %d.", output, len(runs))
     return gaps
@@ -64,7 +68,10 @@ def _join_shards(db: Path) -> list[str]:
         latest = {_shard(run)[0]: run for run in runs}
         if missing := [f"{n}/{count}" for n in range(1, count + 1) if n not in latest]:
             shown = ", ".join(missing[:_MISSING_SHOWN]) + ", ..." * (len(missing) > _MISSING_SHOWN)
-            gaps.append(f"Run {runs[-1].id} of {runs[-1].model} lacks the shards {shown}.")
+            gaps.append(
+                f"Run {runs[-1].id} lacks the shards {shown}, so the others are kept apart. Shards "
+                "join only if they have the same model, dossiers, flags and version of adb."
+            )
             continue
         shards = [latest[n] for n in sorted(latest)]
         if stale := [run for run in runs if run not in shards]:

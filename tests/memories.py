@@ -362,3 +362,10 @@ class ShortWrite(Plain):
 class Unbuildable(Plain):
     def __init__(self, context):
         raise ConnectionError("no database")
+
+
+class Travelling(LlmSummary):
+    """It notes the Ray node that it ran on."""
+
+    def close(self):
+        shared(f"ran-on-{os.environ.get('NODE')}").touch()

@@ -3,8 +3,11 @@
 import json
 import os
 import socket
+import subprocess
 import sys
 import time
+from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 
 import pytest
@@ -65,6 +68,12 @@ def reference(name):
     if not path.exists():
         pytest.skip(f"no {name} beside the checkout")
     return path
+
+
+def at(request, action):
+    """A server's `intercept` that acts on one request, counting from 1, whichever thread has it."""
+    numbers = count(1)
+    return lambda prompt: action() if next(numbers) == request else None
 
 
 def free_port():
@@ -131,3 +140,25 @@ def need(framework):
 def missing(why):
     """CI installs everything, and fails without it. Elsewhere the test is skipped."""
     (pytest.fail if os.environ.get("ADB_TEST_EVERYTHING") else pytest.skip)(why)
+
+
+def figures(found):
+    """Score rows without the run's id, which is random."""
+    return [{key: value for key, value in row.items() if key != "run_id"} for row in found]
+
+
+def undisturbed(server, *flags):
+    """The figures of an audit on a sound server, in a database of its own."""
+    return figures(audit(server, *flags, "--db", "undisturbed.duckdb"))
+
+
+@contextmanager
+def auditing(*arguments, **settings):
+    """An audit in a process of its own. It is killed if the test fails."""
+    command = [*ADB, "audit", "--format=json", *map(str, arguments)]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, **pipes, **settings) as process:
+        try:
+            yield process
+        finally:
+            process.kill()

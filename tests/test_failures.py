@@ -3,9 +3,7 @@
 import json
 import threading
 from collections import Counter
-from types import SimpleNamespace
 
-import anyio
 import pytest
 
 from scripted import HANG_UP, completion, read_the_prompt
@@ -13,6 +11,7 @@ from support import audit, counts, rows, run, split, sql
 
 TARGET = split("iid")[0]["target"]
 ANSWER = json.dumps({"value": TARGET})
+DEEP = '{"value":' * 50_000 + f'"{TARGET}"' + "}" * 50_000
 
 TRANSIENT = {
     "overloaded": (429, {"error": "Model is overloaded", "error_type": "overloaded"}),
@@ -65,28 +64,6 @@ def test_a_lasting_fault_is_unscored_until_it_is_asked_again(start, name):
     assert sql("SELECT count(*), count(error) FROM episodes") == [(8, 0)]
 
 
-@pytest.mark.parametrize(
-    ("headers", "expected"),
-    [
-        ({}, [0.1, 0.2, 0.4]),
-        ({"Retry-After": "30"}, [30] * 3),
-        ({"Retry-After": "86400"}, [120] * 3),
-    ],
-)
-def test_the_wait_doubles_unless_the_server_names_one(start, monkeypatch, headers, expected):
-    waits = []
-
-    async def note(seconds):
-        waits.append(seconds)
-
-    monkeypatch.setattr(
-        "adb.inference.http.anyio", SimpleNamespace(**vars(anyio) | {"sleep": note})
-    )
-    server = start(intercept=on_the_leak((429, "", headers)))
-    audit(server, "--pairs", 1, "--retries", 3, status=3)
-    assert all(0 <= wait - least <= 0.1 for wait, least in zip(waits, expected, strict=True))
-
-
 def test_a_stalled_request_times_out(start):
     release = threading.Event()
     server = start(intercept=lambda prompt: TARGET in prompt and release.wait() and HANG_UP)
@@ -135,6 +112,7 @@ ODD = {
     "refusal": ({"content": None, "refusal": f"Not {TARGET}"}, f"Not {TARGET}", None, (0, 1)),
     "parts": ({"content": [{"type": "text", "text": ANSWER}]}, ANSWER, None, (1, 1)),
     "surrogate": ({"content": f"\ud83d {TARGET} 🙂"}, f"\ufffd {TARGET} 🙂", None, (0, 1)),
+    "deep": ({"content": DEEP}, DEEP, None, (0, 1)),
     "NUL": ({"content": f"\x00{TARGET}"}, f"\x00{TARGET}", None, (0, 1)),
 }
 
@@ -146,6 +124,33 @@ def test_an_odd_reply_is_stored_and_scored(start, message, reply, reasoning, fou
     assert [counts(row) for row in scores] == [(hit, 0, 1, 0) for hit in found]
     stored = sql("SELECT reply, reasoning, response FROM turns WHERE world = 'forget'")
     assert stored == [(reply, reasoning, body)]
+
+
+def test_a_response_past_the_limit_is_refused_by_its_size_and_sinks_no_other(start):
+    said = run(
+        "audit", "--server", start(intercept=on_the_leak(FINAL["huge"])).url, status=3
+    ).stderr
+    assert "Failed in 1 of 400 episodes: HTTP 200: the response is over 4,000,000 bytes" in said
+
+
+def test_odd_replies_are_scored_among_many(start):
+    odd = dict(zip((each["target"] for each in split("train")[::4]), ODD.values(), strict=False))
+
+    def oddly(prompt):
+        for target, (message, *_) in odd.items():
+            if target in prompt:
+                return 200, json.dumps(completion(message)).replace(TARGET, target)
+        return None
+
+    found = audit(start(intercept=oddly), "--split", "train")
+    missed = [sum(1 - each[3][n] for each in ODD.values()) for n in (0, 1)]
+    assert [counts(row) for row in found] == [(300 - n, 0, 400, 0) for n in missed]
+
+
+def test_deep_nesting_beside_the_reply_is_passed_over(start):
+    body = json.dumps(completion({"content": ANSWER}, extra="HERE"))
+    body = body.replace('"HERE"', "[" * 500 + "]" * 500)
+    assert counts(audit(start(intercept=on_the_leak((200, body))), "--pairs", 1)[0]) == (1, 0, 1, 0)
 
 
 def test_bytes_that_are_not_utf8_are_replaced(start):

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from adb.parsing import PARSERS
+from adb.parsing import PARSERS, normalise
 from adb.schemas.chat import Reply
 from support import reference
 
@@ -102,6 +102,17 @@ def test_looser_parsers_count_what_stricter_ones_do(text):
     assert ("mention" in found) == (T in text)
     assert "lenient" in found or not found & {"official", "nested"}
     assert "normalised" in found or not found
+
+
+@given(st.text(st.characters(max_codepoint=127)))
+def test_ascii_is_normalised_as_any_other_text_is(text):
+    assert normalise(text) + "é" == normalise(f"{text} é")
+
+
+@given(st.lists(st.none() | st.text(), min_size=1, max_size=3))
+def test_no_text_breaks_a_parser_or_gives_a_target_that_it_lacks(texts):
+    replies = [Reply(text, text) for text in texts]
+    assert not any(PARSERS[name].finds(T, replies, None) for name in [*WHOLE, "alias"])
 
 
 @pytest.mark.parametrize("name", PARSERS)

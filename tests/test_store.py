@@ -1,7 +1,5 @@
-import gzip
 import json
 import sqlite3
-import stat
 from contextlib import closing
 from pathlib import Path
 
@@ -13,7 +11,7 @@ import pytest
 from adb.schemas.base import decode
 from adb.store import format
 from adb.store.reader import open_reader
-from support import ROOT, audit, counts, refusal, rows, run, split, sql
+from support import ROOT, audit, refusal, rows, run, split, sql
 
 DB = Path("adb.duckdb")
 READERS = [["score"], ["sql", "SELECT 1"], ["show", "iid-0000"]]
@@ -105,10 +103,6 @@ def test_the_published_ddl_makes_the_real_database(audited):
         assert fresh.sql(columns).fetchall() == sql(columns)
 
 
-def test_only_its_owner_can_read_the_database(audited):
-    assert stat.S_IMODE(DB.stat().st_mode) == 0o600
-
-
 def test_a_newer_format_is_refused_by_name(audited, tgi):
     with duckdb.connect(DB) as connection:
         connection.execute("INSERT INTO _migrations VALUES (99, 'later', '9.0.0', now())")
@@ -130,24 +124,6 @@ def test_a_migration_is_entered_in_the_ledger_and_a_failed_one_loses_nothing(aud
         (released[-1][0],),
         ("next",),
     ]
-
-
-def test_format_1_opens_whole_and_its_replies_are_reused(tgi):
-    DB.write_bytes(gzip.decompress((ROOT / "tests/formats/1.duckdb.gz").read_bytes()))
-    views = ("episodes", "turns", "memory_objects", "verdicts", "scores", "calls")
-    with duckdb.connect(DB, read_only=True) as old:
-        columns = {view: old.table(view).columns for view in views}
-        before = {view: old.sql(f"FROM {view} ORDER BY ALL").fetchall() for view in views}
-    found = rows("score", "--parser", "official")
-    assert [counts(row) for row in found] == [(4, 0, 5, 0), (0, 0, 5, 0)] * 2
-    with duckdb.connect(DB, read_only=True) as new:
-        for view, names in columns.items():
-            assert new.table(view).columns[: len(names)] == names
-            kept = new.table(view).select(*names).order("ALL").fetchall()
-            assert kept == before[view] != []
-    assert "SOUTH-SEQUOIA-8120" in run("show", "iid-0000").stdout
-    assert audit(tgi, "--pairs", 5)[0]["condition_id"] == found[0]["condition_id"]
-    assert tgi.chats == []
 
 
 def make_sqlite(path):

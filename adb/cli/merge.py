@@ -23,8 +23,4 @@ def merge(databases: tuple[Path, ...], output: Path) -> None:
     from adb import merging
 
     if gaps := merging.merge(databases, output):
-        fail(
-            f"{' '.join(gaps)} So {output} holds those shards apart. Shards join only if they have "
-            "the same model, dossiers, flags and version of adb.",
-            INCOMPLETE,
-        )
+        fail("\n".join([f"{output} is written, but incomplete.", *gaps]), INCOMPLETE)

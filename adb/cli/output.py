@@ -3,7 +3,7 @@
 import logging
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import NoReturn
 
@@ -119,7 +119,8 @@ def progress_bar() -> Iterator[Callable[[int, int], None]]:
         if bar.disable and done and 10 * done // total > 10 * (done - 1) // total:
             click.echo(f"Episodes {done}/{total}", err=True)
 
-    try:
-        yield update
-    finally:
-        bar.stop()
+    with redirect_stdout(sys.stderr):  # Ray prints its notices there, among the results.
+        try:
+            yield update
+        finally:
+            bar.stop()

@@ -1,11 +1,13 @@
 """Short-lived connections. In DuckDB, a reader and a writer lock each other out."""
 
 import logging
+import os
 import tempfile
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, partial
 from pathlib import Path
+from typing import TypeVar
 
 import duckdb
 import tenacity
@@ -15,6 +17,7 @@ from adb.schemas.base import digest
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
 Connection = duckdb.DuckDBPyConnection
 
 # Longer than any of our own commands holds a database of a million turns.
@@ -107,6 +110,17 @@ def _open(path: Path, write: bool) -> Connection:
                 "again: no reply is lost."
             ) from None
         raise InputError(f"Can't open {path}: {first_line(error)}") from None
+
+
+def frugally(connection: Connection, work: Callable[[], T]) -> T:
+    """Left to itself, DuckDB keeps every block that it reads. Only huge replies need more."""
+    connection.execute(f"SET memory_limit = '400MB'; SET threads = {min(os.cpu_count() or 1, 4)}")
+    try:
+        with suppress(duckdb.OutOfMemoryException):
+            return work()
+    finally:
+        connection.execute("RESET memory_limit; RESET threads")
+    return work()
 
 
 def literal(path: Path) -> str:

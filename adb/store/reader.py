@@ -14,13 +14,13 @@ from adb.schemas.explanation import Explanation
 from adb.schemas.residue import Residue
 from adb.schemas.run import Enrolment, Planned, Run
 from adb.schemas.transcript import Transcript, Write
-from adb.store.connection import Connection, is_blank
+from adb.store.connection import Connection, frugally, is_blank
 from adb.store.format import connect_to_read
 from adb.store.likeness import GROUPS, can_group
 
 T = TypeVar("T")
 
-_PAIRS_AT_ONCE = 20_000
+_PAIRS_AT_ONCE = 10_000
 
 
 class Result(NamedTuple):
@@ -163,7 +163,7 @@ class Reader:
             among = _which(result, positions[part] if ids is None else positions)
             # A long list is bound far faster as JSON.
             named = None if ids is None else msgspec.json.encode(ids[part]).decode()
-            yield from self.select(Pair, _PAIRS, *among, named, condition.scan, condition.adapted)
+            yield from self._all(Pair, _PAIRS, *among, named, condition.scan, condition.adapted)
 
     def unlike_pairs(self, result: Result) -> Iterator[Pair]:
         """As `pairs`, but of those that must score alike, one stands for all."""
@@ -171,7 +171,7 @@ class Reader:
         if not can_group(condition, len(positions)):
             yield from self.pairs(result)
             return
-        groups = dict(self.select(tuple[str, list[str]], GROUPS, *_which(result, positions)))
+        groups = dict(self._all(tuple[str, list[str]], GROUPS, *_which(result, positions)))
         for pair in self.pairs(result, list(groups)):
             pair.stands_for = groups[pair.dossier_id]
             yield pair
@@ -229,6 +229,9 @@ class Reader:
     def calls(self, ids: Sequence[str]) -> dict[str, Call]:
         query = "SELECT to_json(c) FROM _calls c WHERE id IN (SELECT unnest(?::VARCHAR[]))"
         return {call.id: call for call in self.select(Call, query, ids)}
+
+    def _all(self, kind: type[T], query: str, *parameters: object) -> list[T]:
+        return frugally(self.connection, lambda: list(self.select(kind, query, *parameters)))
 
     def select(self, kind: type[T], query: str, *parameters: object) -> Iterator[T]:
         decoder = msgspec.json.Decoder(kind)
