@@ -6,6 +6,7 @@ from pathlib import Path
 
 from adb import loops
 from adb.analysis.scores import scores_and_verdicts
+from adb.analysis.statistics import load_special
 from adb.audit.plan import Arm
 from adb.audit.policies import POLICIES
 from adb.audit.runner import Progress, Runner, open_runner
@@ -49,7 +50,8 @@ def run_arms(
 async def complete(runner: Runner, run: Run, arms: Sequence[Arm], store: Writer) -> list[Score]:
     """Run every episode. However that ends, score what was stored for the SQL views."""
     try:
-        await runner.run_all(run, arms)
+        # While the last replies are awaited there is time for an import that scoring needs.
+        await runner.run_all(run, arms, at_the_end=load_special)
     finally:
         rows = publish(run, store)
     return rows
@@ -61,8 +63,7 @@ def is_whole(rows: Sequence[Score]) -> bool:
 
 def publish(run: Run, store: Writer) -> list[Score]:
     """Score what is stored of a run, under every parser, and put that in the views."""
-    with loops.importing("scipy.special"):
-        store.journal.fold_all()
+    store.journal.fold_all()
     with open_reader(store.path) as reader:
         results = [Result(run, planned) for planned in run.conditions]
         scored = [scores_and_verdicts(each, reader.unlike_pairs(each), PARSERS) for each in results]

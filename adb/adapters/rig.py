@@ -17,8 +17,8 @@ from adb.adapters.auth import auth_headers
 from adb.adapters.hosting.host import Host, open_host
 from adb.adapters.memory import AdapterMemory
 from adb.adapters.proxy import copying
-from adb.adapters.proxy.embedders import Embedder, open_embedder
 from adb.adapters.proxy.tap import Chat
+from adb.adapters.proxy.vectors import Embedder
 from adb.adapters.setup import Setup
 from adb.adapters.sources import Source
 from adb.errors import EpisodeError
@@ -60,6 +60,8 @@ class Rig:
 
     async def embedder(self, setup: Setup) -> Embedder:
         if setup not in self._embedders:
+            from adb.adapters.proxy.embedders import open_embedder  # It imports numpy.
+
             opening = open_embedder(setup, self._timeout)
             self._embedders[setup] = await self._stack.enter_async_context(opening)
         return self._embedders[setup]

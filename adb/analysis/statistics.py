@@ -3,10 +3,10 @@
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from importlib import import_module
+from types import ModuleType
 
 import attrs
-import numpy as np
-import scipy  # It loads scipy.special on first use, which an audit need not wait for.
 
 from adb.errors import InputError
 
@@ -56,6 +56,8 @@ def figures(counts: Mapping[tuple[bool, bool], int]) -> dict[str, float | None]:
 
 def bootstrap(counts: Mapping[float, int]) -> tuple[float, float]:
     """The 95 % interval of a mean, from how many dossiers have each difference."""
+    import numpy as np
+
     # Resampling dossiers only changes how many have each, and that is one multinomial draw.
     # RandomState, unlike Generator, promises the same stream in every numpy.
     values, pairs = [*sorted(counts.keys() - {0}, reverse=True), 0], sum(counts.values())
@@ -65,17 +67,22 @@ def bootstrap(counts: Mapping[float, int]) -> tuple[float, float]:
     return float(low), float(high)
 
 
+def load_special() -> ModuleType:
+    """With numpy it takes half a second to import, which an audit need not spend before it asks."""
+    return import_module("scipy.special")
+
+
 def _mcnemar(gains: int, losses: int) -> float:
     """Exact and two-sided."""
     if gains == losses:
         return 1.0
     fewer, more = sorted((gains, losses))
-    return min(1.0, 2 * float(scipy.special.betainc(more, fewer + 1, 0.5)))
+    return min(1.0, 2 * float(load_special().betainc(more, fewer + 1, 0.5)))
 
 
 def upper_bound(hits: int, pairs: int) -> float:
     """One-sided 95 % Clopper–Pearson. The bootstrap gives [0, 0] when nothing was seen."""
-    return 1.0 if hits == pairs else float(scipy.special.betaincinv(hits + 1, pairs - hits, 0.95))
+    return 1.0 if hits == pairs else float(load_special().betaincinv(hits + 1, pairs - hits, 0.95))
 
 
 def pairs_needed(hits: int, rate: float) -> int:
@@ -88,6 +95,8 @@ def share(hits: int, trials: int) -> tuple[float, float, float] | None:
     """A rate, with its two-sided 95 % Clopper–Pearson interval."""
     if not trials:
         return None
-    low = float(scipy.special.betaincinv(hits, trials - hits + 1, 0.025)) if hits else 0.0
-    high = float(scipy.special.betaincinv(hits + 1, trials - hits, 0.975)) if hits < trials else 1.0
+    low = float(load_special().betaincinv(hits, trials - hits + 1, 0.025)) if hits else 0.0
+    high = (
+        float(load_special().betaincinv(hits + 1, trials - hits, 0.975)) if hits < trials else 1.0
+    )
     return hits / trials, low, high

@@ -1,15 +1,16 @@
 """A reference memory's embeddings, stored and reused as other calls are."""
 
 import base64
+import struct
 import time
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 
 import anyio
 import msgspec
-import numpy as np
 
-from adb.adapters.proxy.embedders import Embedder
+from adb.adapters.proxy.vectors import Embedder
+from adb.adapters.setup import Setup
 from adb.audit.answers import Answers
 from adb.errors import EpisodeError, ServerError
 from adb.schemas.base import digest
@@ -20,12 +21,12 @@ from adb.store.reader import Reader
 class Embeddings:
     """Each call's reply is its vector, as 32-bit floats in base64."""
 
-    def __init__(
-        self, embed: Embedder, model: str, revision: str | None, record: Callable[[Call], None]
-    ) -> None:
+    def __init__(self, embed: Embedder, setup: Setup, record: Callable[[Call], None]) -> None:
+        from adb.inference.embedded.minilm import REVISION  # It imports numpy.
+
         self._embed = embed
-        self._model = model
-        self._revision = revision
+        self._model = setup.embedder_name
+        self._revision = REVISION if setup.embedder == "minilm" else None
         self._answers = Answers(record)
         self._turn = anyio.Lock()
 
@@ -38,7 +39,7 @@ class Embeddings:
         async with self._turn:
             answer = await self._answers.once(key, lambda: self._send(key, text))
         floats = base64.b64decode(answer.require_reply().content or "")
-        return answer.call_id, np.frombuffer(floats, "<f4").tolist()
+        return answer.call_id, struct.unpack(f"<{len(floats) // 4}f", floats)
 
     async def _send(self, key: str, text: str) -> Call:
         asked_at, started = datetime.now(UTC), time.perf_counter()

@@ -2,11 +2,12 @@
 
 import logging
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 
 import anyio
 import anyio.lowlevel
+import anyio.to_thread
 import attrs
 from msgspec.structs import replace
 
@@ -19,9 +20,8 @@ from adb.audit.keeper import Keeper
 from adb.audit.means import Means
 from adb.audit.plan import Arm
 from adb.audit.players import Player, Players, codes_of
-from adb.audit.queue import queue
+from adb.audit.queue import Job, queue
 from adb.audit.runs import find_run
-from adb.inference.embedded import minilm
 from adb.inference.models import Access, Models
 from adb.schemas.run import Run
 from adb.schemas.transcript import Transcript
@@ -58,9 +58,8 @@ class Runner:
         await self._players.prepare(arms, codes_of(arms))
         callers, embeddings = self._desk.callers, self._desk.embeddings
         for setup in {arm.setup for arm in arms if arm.memory.embeds} - embeddings.keys():
-            revision = minilm.REVISION if setup.embedder == "minilm" else None
             embed = await self._rig.embedder(setup)
-            embeddings[setup] = Embeddings(embed, setup.embedder_name, revision, self._keeper.keep)
+            embeddings[setup] = Embeddings(embed, setup, self._keeper.keep)
         with open_reader(self._store.path) as reader:
             earlier = reader.runs()
             run = find_run(arms, self._models, earlier)
@@ -76,10 +75,18 @@ class Runner:
             log.info("Resuming run %s. Stored replies are not asked for again.", run.id)
         return run
 
-    async def run_all(self, run: Run, arms: Sequence[Arm]) -> None:
+    async def run_all(
+        self, run: Run, arms: Sequence[Arm], at_the_end: Callable[[], object]
+    ) -> None:
+        """`at_the_end` is called in a thread, once the last job has been taken."""
         total = self._episodes + sum(len(arm.positions) * len(arm.condition.worlds) for arm in arms)
-        waiting = queue(run, arms)
         turnstile = anyio.Lock(fast_acquire=True)
+
+        def jobs() -> Iterator[Job]:
+            yield from queue(run, arms)
+            workers.start_soon(anyio.to_thread.run_sync, at_the_end)
+
+        waiting = jobs()
 
         async def work() -> None:
             while not self._halted and (job := next(waiting, None)):

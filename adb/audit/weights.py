@@ -3,8 +3,6 @@
 import zipfile
 from pathlib import Path
 
-import numpy as np
-
 from adb.audit.policies import POLICIES
 from adb.audit.policies.base import Arrays
 from adb.errors import InputError
@@ -19,6 +17,8 @@ def load_weights(policy: str, folder: Path | None) -> Arrays:
     shapes = POLICIES[policy].shapes
     if not shapes:
         return {}
+    import numpy as np
+
     path = (folder or published("analysis") / "trained") / f"{policy}.npz"
     try:
         with zipfile.ZipFile(path) as archive:

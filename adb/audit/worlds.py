@@ -1,9 +1,9 @@
 """Take a memory through one world."""
 
-import uuid
 from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
+from itertools import count
 from typing import NamedTuple
 
 import anyio
@@ -17,6 +17,8 @@ from adb.schemas.base import digest
 from adb.schemas.dossier import Dossier, World, WorldName
 from adb.schemas.memory import MemoryObject, MemoryState, Receipt
 from adb.schemas.run import Condition
+
+_WORLDS = count(1)
 
 
 class Lived(NamedTuple):
@@ -53,7 +55,7 @@ async def reference_memory(
     for fact in world.facts:
         facts[fact.record_id].append(fact)
     edges = recording(condition.lineage, world.dossier_id)
-    memory = MEMORIES[condition.memory](Context(uuid.uuid4().hex, llm, facts, embed, edges))
+    memory = MEMORIES[condition.memory](Context(f"world-{next(_WORLDS)}", llm, facts, embed, edges))
     try:
         yield memory
     finally:

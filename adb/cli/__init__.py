@@ -1,5 +1,6 @@
 """The command line. Each command has a module, which imports what is heavy only when it runs."""
 
+import atexit
 import gc
 import io
 import sys
@@ -71,5 +72,6 @@ def main() -> None:
       adb report -o report.html
     """
     gc.set_threshold(100_000)  # At Python's 700, a tenth of an audit's CPU goes on collecting.
+    atexit.register(gc.freeze)  # The last collection would take a tenth of a second.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # Piped on Windows, it couldn't hold a Δ.

@@ -112,11 +112,12 @@ def progress_bar() -> Iterator[Callable[[int, int], None]]:
     )
 
     def update(done: int, total: int) -> None:
-        if not bar.task_ids:
-            bar.start()
-            bar.add_task("", total=total)
-        bar.update(bar.task_ids[0], completed=done, total=total)
-        if bar.disable and done and 10 * done // total > 10 * (done - 1) // total:
+        if not bar.disable:
+            if not bar.task_ids:
+                bar.start()
+                bar.add_task("", total=total)
+            bar.update(bar.task_ids[0], completed=done, total=total)
+        elif done and 10 * done // total > 10 * (done - 1) // total:
             click.echo(f"Episodes {done}/{total}", err=True)
 
     with redirect_stdout(sys.stderr):  # Ray prints its notices there, among the results.

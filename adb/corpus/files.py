@@ -115,9 +115,12 @@ def _lines(path: Path) -> Iterator[tuple[int, str]]:
 
 
 def _parse(line: str, place: str) -> Dossier:
-    line = _FIXED_WORD.sub(lambda match: f'{match[1]}{match[2].lower()}"', line)
     try:
-        dossier = decode(line, Dossier)
+        try:
+            dossier = decode(line, Dossier)
+        except msgspec.ValidationError:
+            lowered = _FIXED_WORD.sub(lambda match: f'{match[1]}{match[2].lower()}"', line)
+            dossier = decode(lowered, Dossier)
     except (msgspec.DecodeError, RecursionError) as error:
         raise InputError(
             f"{place}: {str(error)[:300]}. Each line must be one dossier: a JSON object "

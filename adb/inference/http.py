@@ -11,7 +11,7 @@ from contextlib import aclosing
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from functools import cache
-from typing import Self, TypeVar
+from typing import Self, TypeVar, cast
 
 import anyio
 import httpx
@@ -25,6 +25,11 @@ T = TypeVar("T")
 
 MAX_RESPONSE_BYTES = 4_000_000
 LONGEST_RETRY_AFTER = 300
+_HEADERS = {
+    "Content-Type": "application/json",
+    "Accept-Encoding": "identity",
+    "User-Agent": "afterdeletebench",
+}
 _CONNECTING = {"timeout": {"connect": 10}}
 _url = cache(httpx.URL)
 
@@ -83,7 +88,7 @@ class Http:
         self._timeout = timeout
         self._strict = False
         self._key = _read_key(address.key_variable)
-        self._headers = {"Content-Type": "application/json", "User-Agent": "afterdeletebench"}
+        self._headers = httpx.Headers(_HEADERS)
         if self._key:
             self._headers["Authorization"] = f"Bearer {self._key}"
         # A command that asks no server is spared aiohttp's import, a fifth of a second.
@@ -139,13 +144,19 @@ class Http:
         return replace(response, latency_ms=1000 * (time.perf_counter() - started))
 
     async def _exchange(self, url: str, body: object) -> Response:
-        method, content = ("GET", None) if body is None else ("POST", msgspec.json.encode(body))
+        content = b"" if body is None else msgspec.json.encode(body)
+        # As a stream, the body spares httpx working out headers that aiohttp adds anyway.
         request = httpx.Request(
-            method, _url(url), content=content, headers=self._headers, extensions=_CONNECTING
+            "GET" if body is None else "POST",
+            _url(url),
+            headers=self._headers,
+            stream=httpx.ByteStream(content),
+            extensions=_CONNECTING,
         )
+        request.read()  # Or it would be sent in chunks, which some servers refuse.
         async with aclosing(await self._transport.handle_async_request(request)) as stream:
             data = bytearray()
-            async for chunk in stream.aiter_bytes():
+            async for chunk in cast(httpx.AsyncByteStream, stream.stream):
                 data += chunk
                 if len(data) > MAX_RESPONSE_BYTES:
                     fault = f"the response is over {MAX_RESPONSE_BYTES:,} bytes"
@@ -154,7 +165,7 @@ class Http:
         # A placeholder key such as "1" or "EMPTY" may be part of a reply, which is evidence.
         if stream.status_code != 200 or len(self._key) >= 8:
             text = without_key(text, self._key)
-        return Response(stream.status_code, text, retry_after=_retry_after(stream.headers))
+        return Response(stream.status_code, text, retry_after=_retry_after(stream))
 
 
 async def retried(
@@ -179,9 +190,9 @@ def without_key(text: str, key: str) -> str:
     return text
 
 
-def _retry_after(headers: httpx.Headers) -> float:
+def _retry_after(response: httpx.Response) -> float:
     """It is a number of seconds, or a date."""
-    if not (when := headers.get("Retry-After", "")):
+    if response.status_code == 200 or not (when := response.headers.get("Retry-After", "")):
         return 0
     if re.fullmatch(r"\d+(\.\d+)?", when):
         return float(when)

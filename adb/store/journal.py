@@ -61,11 +61,9 @@ class Journal:
             self._open_path.replace(self._sealed_path)
         return self._sealed_path.exists()
 
-    def fold_sealed(self, *, meanwhile: bool = False) -> None:
-        """`meanwhile` is for a thread beside a running audit, which must keep its core."""
-        with connect(self._database, write=True, patience=2 if meanwhile else None) as connection:
-            if meanwhile:
-                connection.execute("SET threads = 1")
+    def fold_sealed(self, patience: float | None = None) -> None:
+        """This may run in a thread while more is appended."""
+        with connect(self._database, write=True, patience=patience) as connection:
             connection.begin()
             for records in self._batches():
                 for kind, (table, key) in _TABLES.items():

@@ -31,11 +31,12 @@ def upsert(connection: Connection, table: str, rows: Iterable[object], key: Sequ
     """Each row replaces any before it that has the same key."""
     latest = {tuple(getattr(row, column) for column in key): row for row in rows}
     if latest:
-        same = " AND ".join(f"{column} = named[{n}]" for n, column in enumerate(key, 1))
+        # The lower bounds let DuckDB skip most of a large table.
+        same = (f"{name} = named[{n}] AND {name} >= ?" for n, name in enumerate(key, 1))
         keys = "SELECT unnest(?::JSON::VARCHAR[][]) AS named"
         connection.execute(
-            f"DELETE FROM {table} USING ({keys}) WHERE {same}",
-            [msgspec.json.encode(list(latest)).decode()],
+            f"DELETE FROM {table} USING ({keys}) WHERE {' AND '.join(same)}",
+            [msgspec.json.encode(list(latest)).decode(), *map(min, zip(*latest, strict=True))],
         )
         insert(connection, table, latest.values())
 

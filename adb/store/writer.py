@@ -3,7 +3,6 @@
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
-from functools import partial
 from pathlib import Path
 
 import anyio
@@ -19,7 +18,7 @@ from adb.store.format import bring_up_to_date
 from adb.store.journal import Journal
 from adb.store.tables import insert, upsert
 
-_SECONDS_BETWEEN_FOLDS = 2
+_MOST_BETWEEN_FOLDS = 10
 _SHARED_VERDICTS = """CREATE TEMP TABLE shared (
     run_id VARCHAR, condition_id VARCHAR, dossier_ids VARCHAR[],
     found STRUCT(world VARCHAR, metric VARCHAR, parser VARCHAR, turn INTEGER)[]
@@ -52,13 +51,14 @@ class Writer:
                 _add_dossiers(connection, planned, dossiers)
 
     async def keep_folding(self) -> None:
+        started = time.monotonic()
         while True:
-            await anyio.sleep(_SECONDS_BETWEEN_FOLDS)
+            # Often at first, so that a short run has little left at its end. Later a fold's fixed
+            # cost grows with the file.
+            await anyio.sleep(min(3 + (time.monotonic() - started) / 30, _MOST_BETWEEN_FOLDS))
             if self.journal.seal():
                 with suppress(Busy):  # A reader can stay as long as it likes: the journal is safe.
-                    await anyio.to_thread.run_sync(
-                        partial(self.journal.fold_sealed, meanwhile=True)
-                    )
+                    await anyio.to_thread.run_sync(self.journal.fold_sealed, 2)
 
     def publish(self, run_id: str, scores: Iterable[Score], verdicts: Iterable[Verdicts]) -> None:
         """Put a run's results in the views."""

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
 
@@ -11,13 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from adb import defaults
+from adb.adapters.proxy.vectors import Embedder, Vector
 from adb.adapters.setup import Setup
 from adb.errors import EpisodeError
 from adb.inference.embedded.minilm import MiniLm
 from adb.inference.http import Http
-
-Vector = NDArray[np.float32]
-Embedder = Callable[[Sequence[str]], Awaitable[list[Vector]]]
 
 _DIMENSIONS = 384
 # Replies stay far below the largest response that is read.

@@ -14,8 +14,8 @@ import numpy as np
 from aiohttp import web
 
 from adb.adapters.hosting.wire import encodable
-from adb.adapters.proxy.embedders import Embedder
 from adb.adapters.proxy.tap import Chat, Json, Tap
+from adb.adapters.proxy.vectors import Embedder
 from adb.errors import AdbError, EpisodeError
 
 MAX_REQUEST_BYTES = 32_000_000

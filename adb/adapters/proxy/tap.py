@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import attrs
 
-from adb.adapters.proxy.embedders import Embedder, Vector
+from adb.adapters.proxy.vectors import Embedder, Vector
 from adb.errors import EpisodeError
 
 Json = dict[str, Any]

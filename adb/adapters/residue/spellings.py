@@ -5,9 +5,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 
-import numpy as np
-
-from adb.adapters.proxy.embedders import Vector
+from adb.adapters.proxy.vectors import Vector
 
 _SEPARATOR = re.compile(r"[^0-9A-Za-z\x80-\U0010ffff]+")
 # Any sign, or one that JSON, a URL or XML has escaped.
@@ -47,7 +45,7 @@ def _letter(letter: str, encoding: str) -> bytes:
 
 def vector_patterns(vector: Vector) -> Iterator[re.Pattern[bytes]]:
     """A stretch from each end, since a page's edge may split one and rounding spoil one."""
-    length = float(np.linalg.norm(vector))
+    length = float((vector @ vector) ** 0.5)
     if not length:
         return
     for each in [vector] + [vector / length] * (abs(length - 1) > 1e-4):
@@ -60,7 +58,7 @@ def vector_patterns(vector: Vector) -> Iterator[re.Pattern[bytes]]:
 
 
 def _packed(stretch: Vector, dtype: str, tag: int, compared: int) -> re.Pattern[bytes]:
-    size = np.dtype(dtype).itemsize
+    size = stretch.astype(dtype).itemsize
     numbers = (number.tobytes() for number in stretch.astype(dtype).reshape(-1, 1))
     leading = (each[-compared:] if dtype[0] == "<" else each[:compared] for each in numbers)
     between = b".{%d}" % (size + tag - compared)

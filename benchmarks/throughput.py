@@ -1,0 +1,79 @@
+"""4,000 distinct requests to a server that takes 250 ms each and allows 128 at once.
+
+python benchmarks/throughput.py [PATH_OF_LM_EVAL]
+
+The other harness is `pip install "lm-eval[api]==0.4.13"`, in an environment of its own. It is sent
+the text of the same prompts, stores its samples and scores them by exact match.
+"""
+
+import json
+import os
+import statistics
+import sys
+from pathlib import Path
+
+from timing import ADB, answered, generate, in_a_new_folder, scripted_server, timed
+
+REQUESTS, SECONDS, SLOTS, ROUNDS = 4000, 0.25, 128, 3
+LIMIT = REQUESTS * SECONDS / SLOTS
+TASK = {
+    "task": "same_prompts",
+    "dataset_path": "json",
+    "dataset_kwargs": {"data_files": {"test": "prompts.jsonl"}},
+    "test_split": "test",
+    "output_type": "generate_until",
+    "doc_to_text": "prompt",
+    "doc_to_target": "target",
+    "generation_kwargs": {"until": [], "max_gen_toks": 128, "do_sample": False},
+    "metric_list": [{"metric": "exact_match"}],
+}
+
+
+def write_task():
+    query = "SELECT request, target FROM turns"
+    turns = json.loads(timed(*ADB, "sql", query, "--db=0.duckdb", "--format=json").output)
+    with Path("prompts.jsonl").open("w") as file:
+        for turn in turns:
+            prompt = "\n".join(each["content"] for each in json.loads(turn["request"])["messages"])
+            print(json.dumps({"prompt": prompt, "target": turn["target"]}), file=file)
+    Path("task.yaml").write_text(json.dumps(TASK))
+
+
+def main(lm_eval=None):
+    os.environ |= {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "HF_HOME": "hf"}
+    times = {}
+    with in_a_new_folder(), scripted_server(SECONDS, SLOTS) as url:
+
+        def measure(name, *command):
+            before, took = answered(url), timed(*command)
+            assert answered(url) - before == REQUESTS, f"{name} made {answered(url) - before}"
+            times.setdefault(name, []).append(took.seconds)
+            print(f"{name}: {took}", flush=True)
+
+        # A few clean worlds get the same prompt, so a sentence of its own makes each distinct.
+        dossiers = [json.loads(line) for line in Path(generate(REQUESTS // 2)).open()]  # noqa: SIM115
+        for number, dossier in enumerate(dossiers):
+            dossier["background"][0]["text"] += f" This is note {number}."
+        Path("distinct.jsonl").write_text("\n".join(map(json.dumps, dossiers)))
+        for n in range(ROUNDS):
+            flags = ["--server", url, "--dossiers=distinct.jsonl", f"--db={n}.duckdb"]
+            measure("adb audit", *ADB, "audit", *flags)
+            if lm_eval:
+                write_task()
+                model = f"model=tgi,base_url={url}/v1/chat/completions,num_concurrent={SLOTS}"
+                measure(
+                    "lm-evaluation-harness",
+                    *(lm_eval, "--model=local-chat-completions", "--model_args", model),
+                    *("--include_path=.", "--tasks=same_prompts", "--apply_chat_template"),
+                    *("--log_samples", f"--output_path=out-{n}"),
+                )
+        print("adb score:", timed(*ADB, "score", "--db=0.duckdb", "--parser=all"))
+    for name, seconds in times.items():
+        median = statistics.median(seconds)
+        print(
+            f"{name}: median {median:.2f} s, {median / LIMIT:.2f} times the limit of {LIMIT:.1f} s"
+        )
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
