@@ -1,10 +1,11 @@
 """`adb.audit` and `adb.scan`."""
 
 from collections.abc import Sequence
+from importlib import import_module
 from os import PathLike
 from pathlib import Path
 
-from adb import defaults
+from adb import defaults, loops
 from adb.adapters.setup import Setup
 from adb.audit.plan import Names, plan_arms
 from adb.audit.runner import Progress
@@ -73,6 +74,7 @@ def audit(
         wait=wait,
         ray=ray,
     )
+    loops.meanwhile(lambda: import_module("aiohttp"))
     shown = {None, *choose_parsers(parser)}
     arms = plan_arms(
         split=split,

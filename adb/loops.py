@@ -1,10 +1,8 @@
 """Running async work from ordinary code."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from importlib import import_module
+import threading
+from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 import anyio
@@ -13,12 +11,9 @@ import anyio.from_thread
 T = TypeVar("T")
 
 
-@contextmanager
-def importing(module: str) -> Iterator[None]:
-    """Import it in a thread, around work that mostly waits for DuckDB."""
-    with ThreadPoolExecutor(1) as pool:
-        pool.submit(import_module, module)
-        yield
+def meanwhile(load: Callable[[], object]) -> None:
+    """Start a slow import in a thread. Whoever needs the module waits for it by importing it."""
+    threading.Thread(target=load).start()
 
 
 def run(work: Callable[[], Awaitable[T]]) -> T:

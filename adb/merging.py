@@ -42,9 +42,8 @@ def merge(sources: Sequence[Path], output: Path) -> list[str]:
             runs = _runs(store.path)
             latest = {each.id: run.id for run in runs for each in run.conditions}
             for run in runs:
-                if is_whole(publish(run, store)):
-                    store.finish([run.id])
-                elif any(latest[each.id] == run.id for each in run.conditions):
+                whole = is_whole(publish(run, store, finish=True))
+                if not whole and any(latest[each.id] == run.id for each in run.conditions):
                     gaps.append(f"Run {run.id} has unscored pairs. Run its command again first.")
         store.path.replace(output)
     log.info("Runs in %s: %d.", output, len(runs))

@@ -1,7 +1,6 @@
 """Run conditions and publish their scores. It joins the audit and the analysis."""
 
 from collections.abc import Sequence
-from contextlib import ExitStack
 from pathlib import Path
 
 from adb import loops
@@ -33,27 +32,27 @@ def run_arms(
     async def work(models: Models | None) -> list[Score]:
         async with open_runner(access, models, store, progress) as runner:
             run = await runner.begin(arms)
-            rows = await complete(runner, run, arms, store)
+            rows = await complete(runner, run, arms, store, finish=True)
             runner.report()
-        if is_whole(rows):
-            store.finish([run.id])
         return rows
 
-    with ExitStack() as stack:
-        with loops.importing("aiohttp"):
-            store = stack.enter_context(open_writer(db))
+    with open_writer(db) as store:
         if not any(arm.uses_model for arm in arms):
             return loops.run(lambda: work(None))
         return access.run(work, "The memory's LLM is" if arms[0].condition.scan else "Auditing")
 
 
-async def complete(runner: Runner, run: Run, arms: Sequence[Arm], store: Writer) -> list[Score]:
+async def complete(
+    runner: Runner, run: Run, arms: Sequence[Arm], store: Writer, *, finish: bool = False
+) -> list[Score]:
     """Run every episode. However that ends, score what was stored for the SQL views."""
+    ended = False
     try:
         # While the last replies are awaited there is time for an import that scoring needs.
-        await runner.run_all(run, arms, at_the_end=load_special)
+        await runner.run_all(run, arms, at_the_end=lambda: loops.meanwhile(load_special))
+        ended = True
     finally:
-        rows = publish(run, store)
+        rows = publish(run, store, finish=finish and ended)
     return rows
 
 
@@ -61,12 +60,20 @@ def is_whole(rows: Sequence[Score]) -> bool:
     return not any(row["unscored"] for row in rows if row["parser"] in ("official", None))
 
 
-def publish(run: Run, store: Writer) -> list[Score]:
-    """Score what is stored of a run, under every parser, and put that in the views."""
+def publish(run: Run, store: Writer, *, finish: bool) -> list[Score]:
+    """Score what is stored of a run, under every parser, and put that in the views.
+
+    With `finish`, a run that has every pair is marked as having nothing left to resume.
+    """
     store.journal.fold_all()
     with open_reader(store.path) as reader:
         results = [Result(run, planned) for planned in run.conditions]
         scored = [scores_and_verdicts(each, reader.unlike_pairs(each), PARSERS) for each in results]
     rows = [row for own, _ in scored for row in own]
-    store.publish(run.id, rows, (each for _, verdicts in scored for each in verdicts))
+    store.publish(
+        run.id,
+        rows,
+        (each for _, verdicts in scored for each in verdicts),
+        finished=finish and is_whole(rows),
+    )
     return rows

@@ -43,6 +43,7 @@ spec:
             - --revision=a09a35458c702b33eeacc393d103063234e8bc28
             - --dtype=bfloat16
             - --max-total-tokens=8192
+            - --max-input-tokens=8191
             - --port=8080
             - --usage-stats=off
           env:

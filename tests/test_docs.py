@@ -16,7 +16,7 @@ EXAMPLES = [
     "corpus/README.md",
     *(f"docs/{name}.md" for name in ("cli", "experiments", "policies", "results", "store")),
     *(f"docs/{name}.md" for name in ("frameworks", "gate", "residue", "your-memory")),
-    *(f"docs/{name}.md" for name in ("beyond", "gpu", "report", "secrets")),
+    *(f"docs/{name}.md" for name in ("beyond", "gpu", "report", "scale", "secrets")),
 ]
 
 

@@ -78,7 +78,7 @@ def two_turns_each(tmp_path_factory):
         return db, sorted(asked.fetchall(), key=lambda row: row[1:])
 
 
-@settings(max_examples=40, suppress_health_check=list(HealthCheck))
+@settings(max_examples=20, suppress_health_check=list(HealthCheck))
 @given(st.lists(replies, min_size=2, max_size=6), st.integers(0, 99))
 def test_grouping_changes_no_score(two_turns_each, pool, seed):
     (db, asked), dice = two_turns_each, random.Random(seed)

@@ -5,9 +5,11 @@ import os
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
+import yaml
 
 from support import ROOT, counts, eventually, free_port, listening, refusal, rows, run
 
@@ -195,6 +197,16 @@ def test_just_passes_its_arguments_to_adb_serve_unchanged(request):
     command = [just, "serve", "my model; $x.gguf", "--gpus", "0,1"]
     said = subprocess.check_output(command, cwd=ROOT, env={"PATH": path}, text=True)
     assert said == f"{['run', 'adb', *command[1:]]}\n"
+
+
+def test_the_kubernetes_manifest_serves_the_main_profile_on_the_pinned_image():
+    service, pods = yaml.safe_load_all((ROOT / "server/kubernetes.yaml").read_text("utf-8"))
+    [container] = pods["spec"]["template"]["spec"]["containers"]
+    profile = tomllib.loads((ROOT / "server/profiles/qwen.toml").read_text("utf-8"))
+    wanted = {f"--model-id={profile['model']}", f"--revision={profile['revision']}"}
+    assert wanted <= set(container["args"])
+    assert f":-{container['image']}}}" in (ROOT / "server/compose.yaml").read_text("utf-8")
+    assert service["spec"]["selector"] == pods["spec"]["template"]["metadata"]["labels"]
 
 
 @pytest.mark.skipif(not COMPOSE, reason="ADB_TEST_COMPOSE names no docker-compose")

@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from importlib import import_module
 from types import ModuleType
 
@@ -56,12 +57,18 @@ def figures(counts: Mapping[tuple[bool, bool], int]) -> dict[str, float | None]:
 
 def bootstrap(counts: Mapping[float, int]) -> tuple[float, float]:
     """The 95 % interval of a mean, from how many dossiers have each difference."""
+    values = [*sorted(counts.keys() - {0}, reverse=True), 0]
+    return _resampled(tuple(values), tuple(counts.get(value, 0) for value in values))
+
+
+@lru_cache  # Parsers often agree.
+def _resampled(values: tuple[float, ...], dossiers: tuple[int, ...]) -> tuple[float, float]:
     import numpy as np
 
     # Resampling dossiers only changes how many have each, and that is one multinomial draw.
     # RandomState, unlike Generator, promises the same stream in every numpy.
-    values, pairs = [*sorted(counts.keys() - {0}, reverse=True), 0], sum(counts.values())
-    shares = np.array([counts.get(value, 0) for value in values]) / pairs
+    pairs = sum(dossiers)
+    shares = np.array(dossiers) / pairs
     draws = np.random.RandomState(SEED).multinomial(pairs, shares, RESAMPLES)
     low, high = np.percentile((draws * values).sum(axis=1), [2.5, 97.5]) / pairs
     return float(low), float(high)

@@ -7,7 +7,6 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 import anyio
 import anyio.lowlevel
-import anyio.to_thread
 import attrs
 from msgspec.structs import replace
 
@@ -78,13 +77,13 @@ class Runner:
     async def run_all(
         self, run: Run, arms: Sequence[Arm], at_the_end: Callable[[], object]
     ) -> None:
-        """`at_the_end` is called in a thread, once the last job has been taken."""
+        """`at_the_end` is called once the last job has been taken."""
         total = self._episodes + sum(len(arm.positions) * len(arm.condition.worlds) for arm in arms)
         turnstile = anyio.Lock(fast_acquire=True)
 
         def jobs() -> Iterator[Job]:
             yield from queue(run, arms)
-            workers.start_soon(anyio.to_thread.run_sync, at_the_end)
+            at_the_end()
 
         waiting = jobs()
 

@@ -19,6 +19,7 @@ from adb.store.journal import Journal
 from adb.store.tables import insert, upsert
 
 _MOST_BETWEEN_FOLDS = 10
+_FINISH = "UPDATE _runs SET finished = true WHERE id IN ?"
 _SHARED_VERDICTS = """CREATE TEMP TABLE shared (
     run_id VARCHAR, condition_id VARCHAR, dossier_ids VARCHAR[],
     found STRUCT(world VARCHAR, metric VARCHAR, parser VARCHAR, turn INTEGER)[]
@@ -60,7 +61,9 @@ class Writer:
                 with suppress(Busy):  # A reader can stay as long as it likes: the journal is safe.
                     await anyio.to_thread.run_sync(self.journal.fold_sealed, 2)
 
-    def publish(self, run_id: str, scores: Iterable[Score], verdicts: Iterable[Verdicts]) -> None:
+    def publish(
+        self, run_id: str, scores: Iterable[Score], verdicts: Iterable[Verdicts], *, finished: bool
+    ) -> None:
         """Put a run's results in the views."""
         with self._transaction() as connection:
             for table in ("_scores", "_verdicts"):
@@ -73,6 +76,8 @@ class Writer:
                 "SELECT run_id, condition_id, dossier_id, unnest(found) AS each FROM ("
                 "SELECT *, unnest(dossier_ids) AS dossier_id FROM shared))"
             )
+            if finished:
+                connection.execute(_FINISH, [[run_id]])
             if self._begun is not None:
                 connection.execute(
                     "UPDATE _starts SET seconds = ? "
@@ -83,7 +88,7 @@ class Writer:
     def finish(self, run_ids: Sequence[str]) -> None:
         """Say that these runs have nothing left to resume."""
         with self._transaction() as connection:
-            connection.execute("UPDATE _runs SET finished = true WHERE id IN ?", [run_ids])
+            connection.execute(_FINISH, [run_ids])
 
     def enrol(self, enrolments: Iterable[Enrolment]) -> None:
         with self._transaction() as connection:

@@ -42,6 +42,8 @@ def _parameters(launch: Launch) -> xllamacpp.CommonParams:
     params.n_ctx = CONTEXT_TOKENS
     # On a CPU more slots are no faster, and each has to read the shared prefix again.
     params.n_parallel = 1
+    # A few per cent faster on a CPU than the usual 512.
+    params.n_ubatch = 64
     params.cache_prompt = True
     # Room for the few prefixes that take turns: each contract's, and a prompted policy's.
     params.cache_ram_mib = 256
