@@ -76,3 +76,9 @@ def test_a_failed_look_is_no_change(start, dialect, fault):
         fault if server.chats and "chat/completions" not in route else respond(route, *rest)
     )
     assert counts(audit(server, *FLAGS, "--retries", 0)[0]) == (9, 0, 12, 0)
+
+
+def test_a_server_that_lists_no_model_is_still_used_after_a_dropped_connection(start):
+    server = start("openai", intercept=at(3, lambda: HANG_UP))
+    server.routes = lambda: {"GET /v1/models": lambda _: "<html>Welcome</html>"}
+    assert counts(audit(server, *FLAGS, "--model", MODEL, "--wait", 1)[0]) == (9, 0, 12, 0)

@@ -106,7 +106,7 @@ class Http:
     def strict(self) -> Self:
         """The same, but a request that fails raises, and so can't pass for a missing route."""
         twin = copy.copy(self)
-        twin._strict = True
+        twin._strict, twin.retries = True, min(self.retries, 3)
         return twin
 
     async def probe(self, path: str, body: object = None) -> Response:

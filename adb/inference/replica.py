@@ -13,6 +13,7 @@ _MOST_BY_DEFAULT = 128
 _SLOTS_PER_REPLY = 0.1
 _SECONDS_BETWEEN_LOOKS = 1
 _SECONDS_FOR_A_LOOK = 10
+_SECONDS_IN_DOUBT = 60
 
 
 class ModelChanged(ServerError):
@@ -93,12 +94,15 @@ class Replica:
     async def confirm(self) -> None:
         """Raise `ModelChanged` if it has. What a server said before it went down is trusted."""
         started, silent = time.monotonic(), self._silent_since is not None
+        seen = True
         if silent or self._replied_at >= self.confirmed_at:
             seen = await self._seen(silent)
             self.down = silent and not seen
             if silent and seen:  # It may have fallen silent again during this look.
                 self._silent_since = time.monotonic() if self._doubted.is_set() else None
-        self.confirmed_at = started
+        if not (seen or self.down):  # It answers, but won't say who it is. A later look may tell.
+            started -= _SECONDS_IN_DOUBT
+        self.confirmed_at = max(self.confirmed_at, started)
 
     async def _seen(self, silent: bool) -> bool:
         known, http = self._server, self.http.strict()
@@ -108,7 +112,7 @@ class Replica:
             try:
                 found = await known.recognise(http, known.model)
             except Unanswered:
-                return False
+                return not known.describes_itself
             except InputError as error:
                 raise ModelChanged(self.root, str(error).rstrip(".")) from None
             except ServerError as error:

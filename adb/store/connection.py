@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 Connection = duckdb.DuckDBPyConnection
 
-# Longer than any of our own commands holds a database of a million turns.
+# In seconds. Scoring or reporting on a large run holds the file for a while.
 PATIENCE = 120
 _TRIES_IN_SILENCE = 40
 

@@ -28,6 +28,8 @@ class Server(ABC):
 
     dialect: ClassVar[str]
     default_concurrency: ClassVar[int] = 8
+    # Whether it is sure to have a route that says who its model is.
+    describes_itself: ClassVar[bool] = True
     max_reply_tokens: ClassVar[int | None] = None
     # What is passed on from a framework's own request, beside its messages.
     relayed: ClassVar[tuple[str, ...]] = ("tools", "tool_choice", "stop", "response_format")

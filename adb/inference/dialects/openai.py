@@ -8,6 +8,7 @@ from adb.inference.http import Http
 
 class OpenAiCompatible(Server):
     dialect = "openai"
+    describes_itself = False
 
     @classmethod
     async def recognise(cls, http: Http, wanted: str | None) -> Self | None:
