@@ -45,7 +45,7 @@ def audit(url, db, *flags):
     }
 
 
-def main(llama_server, pairs=36):
+def main(llama_server, pairs=24):
     weights, totals = find_weights(None), defaultdict(Counter)
     with (
         in_a_new_folder(),
