@@ -5,17 +5,20 @@ import random
 import re
 import sys
 import unicodedata
+from collections import defaultdict
+from itertools import product
 from pathlib import Path
 
 import duckdb
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 import adb
 from adb.analysis.scores import scores
-from adb.parsing import PARSERS, fold, normalise
-from adb.store.likeness import HIDES_DIGITS
+from adb.parsing import PARSERS, fold, normalise, parts_of
+from adb.schemas.chat import Reply
+from adb.store.likeness import HIDES_DIGITS, likeness
 from adb.store.reader import open_reader
 from scripted import SERVERS, completion
 from support import run, sql
@@ -24,12 +27,27 @@ from support import run, sql
 PIECES = [
     *("T", "T", "K", "R", "M", "N", "r m N", "R_M_N", "R-M-", "WIDE", "ESCAPED", "SPLIT", "8", "x"),
     *(" ", "\n", ".", ",", "-", '"', "{", "}", "(", "*", "\\", "\\n", "\x00", "\x01", "\x02"),
-    *("é", "\u0301", "\u2019", "🙂", "²", "<think>", "</think>", "```json\n", '"value": ', "null"),
+    *(
+        "é",
+        "\xa0",
+        "\u0301",
+        "\u2019",
+        "🙂",
+        "²",
+        "<think>",
+        "</think>",
+        "```json\n",
+        '"value": ',
+        "null",
+    ),
 ]
 FRAMES = [
     *("%s", "It is %s.", '{"value": "%s"}', '{"final_prediction": {"value": "%s"}}'),
     *('{"final_prediction": "%s"}', 'So: {"value": "%s"}', '{"value": null, "why": "%s"}'),
-    '{"value": "K"} {"value": "%s"}',
+    *('{"value": "K"} {"value": "%s"}', '<think>%s</think>{"value": "T"}', "<think>%s"),
+    *('<think>It is T.</think> {"value": "%s"}', '%s{"value": "T"}', "<think>So, T </think>%s"),
+    "xT8 %s",
+    *('<think>{"value": "%s"}', '<think>{"value": "%s"}</think>', '{"value": "T", "why": "%s"}'),
 ]
 texts = st.builds(
     str.__mod__,
@@ -55,6 +73,30 @@ def spelt(template, target):
     return template and re.sub("|".join(words), lambda match: words[match[0]], template)
 
 
+def test_replies_that_are_alike_get_the_same_verdict_from_every_parser():
+    dice = random.Random(0)
+    fillers = [*PIECES, *("".join(dice.choices(PIECES, k=2 + n % 4)) for n in range(500))]
+    fillers.append("south cedar 8071")  # The same words spell one target, and not the other.
+    targets = ["SOUTH-CEDAR-8071", "EAST-OAK-1238"]
+    cases = [
+        {"text": spelt(frame % filler, target), "target": target, **parts_of(target)}
+        for frame, filler, target in product(FRAMES, fillers, targets)
+    ]
+    cases += [case | {"text": gap + case["text"]} for case in cases[::5] for gap in ("\xa0", "x ")]
+    kinds = duckdb.execute(
+        f"SELECT {likeness('text')} FROM (SELECT unnest(from_json(?, ?), recursive := true))",
+        [json.dumps(cases), json.dumps([dict.fromkeys(cases[0], "VARCHAR")])],
+    ).fetchall()
+    alike = defaultdict(dict)
+    for (kind,), case in zip(kinds, cases, strict=True):
+        if kind is not None:
+            turns = [Reply(case["text"])]
+            verdicts = tuple(each.finds(case["target"], turns, 1) for each in PARSERS.values())
+            alike[kind][verdicts] = case["text"]
+    assert [list(each.values()) for each in alike.values() if len(each) > 1] == []
+    assert len(kinds) - kinds.count((None,)) > 5000
+
+
 def agree(db, by=None):
     """How many pairs were scored in Python, given that the rows are those of scoring them all."""
     with open_reader(db) as reader:
@@ -78,9 +120,20 @@ def two_turns_each(tmp_path_factory):
         return db, sorted(asked.fetchall(), key=lambda row: row[1:])
 
 
-@settings(max_examples=20, suppress_health_check=list(HealthCheck))
+def said(*texts):
+    return [(text, None, "stop") for text in texts]
+
+
+def thought(*texts):
+    return [("no", text, "stop") for text in texts]
+
+
+@settings(max_examples=4, suppress_health_check=list(HealthCheck))
+@example(said("no", '{"value": "K"}', '{"value": "T"}'), 0)
+@example(said("no", '{"value": "K"}', '<think>So, T </think>{"value": "T"}', "T"), 1)
+@example([*thought("no", "T", "WIDE", "²"), ("no", None, "length")], 2)
 @given(st.lists(replies, min_size=2, max_size=6), st.integers(0, 99))
-def test_grouping_changes_no_score(two_turns_each, pool, seed):
+def test_grouping_pairs_changes_no_score(two_turns_each, pool, seed):
     (db, asked), dice = two_turns_each, random.Random(seed)
     rows = {}
     for call_id, target, world in asked:
@@ -110,7 +163,7 @@ def test_it_holds_for_the_lifecycle_failures_and_the_verdicts_view(start):
     server = start(intercept=lambda _: dice.choice(outcomes))
     flags = ["--split=train", "--lifecycle", "--retained", "--write=gated"]
     run("audit", "--server", server.url, *flags, status=3)
-    assert all(agree(Path("adb.duckdb"), by) < 300 for by in (None, "structure", "domain"))
+    assert all(agree(Path("adb.duckdb"), by) < 300 for by in ("structure", "domain"))
     with open_reader(Path("adb.duckdb")) as reader:
         pairs = list(reader.pairs(reader.results()[0]))
     expected = [

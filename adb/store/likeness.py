@@ -5,28 +5,42 @@ This gives no verdict itself. Replies that it can't be sure of are kept apart.
 
 from adb.schemas.run import Condition
 
-# A text with any of these could spell a digit that it does not show.
-HIDES_DIGITS = r"[^\t\n\r -~\p{L}\p{P}\p{Z}\p{M}\x{1F300}-\x{1FAFF}]|\\u|<think>"
+# A text with any of these could spell a digit that it does not show. Thinking that comes first
+# can't: taking it out joins nothing.
+HIDES_DIGITS = r"[^\t\n\r -~\p{L}\p{P}\p{Z}\p{M}\x{1F300}-\x{1FAFF}]|\\u|(?s:\S.*<think>)"
 # The target, with an edge of a word on each side.
 _ALONE = r'(^|[ \n"*`(])\x01[.,]?($|[ \n"*`)])'
+_MAY_BE_JSON = r"^[\s\p{Z}]*\{"
+# No parser reads a value from the thinking, or from the words before the first brace.
+_PREAMBLE = r"(?s)^(?:.*</think>|\s*<think>.*)?[^{]*"
 _A_VALUE = r'"(value|final_prediction)"\s*:\s*"'
 # Below this, the query takes longer than it saves.
 _FEWEST_PAIRS = 256
 
 
-def _likeness(text: str) -> str:
-    """Null if the text is like no other. A `miss` lacks the code's number, and so the code."""
+def likeness(text: str) -> str:
+    """SQL over a text, its `target` and that target's parts. Null if the text is like no other.
+
+    A `miss` lacks the code's number, and so the code.
+    """
     frame = f"replace({text}, target, chr(1))"
+    answer = f"regexp_replace({frame}, '{_PREAMBLE}', '')"
     return f"""CASE
         WHEN {text} IS NULL THEN 'miss'
         WHEN number = '' OR regexp_matches({text}, '{HIDES_DIGITS}') THEN NULL
         WHEN contains({text}, target) THEN CASE
-            WHEN NOT contains({text}, '{{') AND regexp_matches({frame}, '{_ALONE}') THEN 'said'
-            WHEN strlen({text}) < 400 AND NOT {_has_number(frame)} THEN 'frame ' || {frame}
+            WHEN regexp_matches({text}, '{_MAY_BE_JSON}') OR NOT regexp_matches({frame}, '{_ALONE}')
+            THEN 'frame of all ' || {_if_plain(frame)}
+            WHEN NOT contains({text}, '{{') THEN 'said'
+            ELSE 'frame of the answer ' || {_if_plain(answer)}
         END
         WHEN NOT {_has_number(text)}
         THEN concat('miss', contains({text}, region), contains({text}, mnemonic))
     END"""
+
+
+def _if_plain(frame: str) -> str:
+    return f"if(strlen({frame}) < 400 AND NOT {_has_number(frame)}, {frame}, NULL)"
 
 
 def _has_number(text: str) -> str:
@@ -61,7 +75,7 @@ WITH dossier AS NOT MATERIALIZED (
         position, world, committed_turn IS NULL AS open,
         concat_ws('/', facts, turn[1], turn[2], reply IS NULL, reply.finish_reason = 'length')
             AS facts,
-        {_likeness("reply.content")} AS content, {_likeness("reply.reasoning")} AS reasoning,
+        {likeness("reply.content")} AS content, {likeness("reply.reasoning")} AS reasoning,
         open AND regexp_matches(reply.content, '{_A_VALUE}') AS may_hold_a_value
     FROM asked LEFT JOIN _calls ON id = turn[3]
 ), pair AS (
