@@ -74,6 +74,7 @@ def _migrate_a_copy(path: Path, found: int) -> None:
 
 
 def migrate(connection: Connection, found: int, wanted: int) -> None:
+    connection.begin()
     connection.execute(_LEDGER)
     for number, (name, sql) in enumerate(MIGRATIONS[found:wanted], found + 1):
         connection.execute(sql)
@@ -81,6 +82,7 @@ def migrate(connection: Connection, found: int, wanted: int) -> None:
             "INSERT INTO _migrations VALUES (?, ?, ?, now())",
             [number, name, version("afterdeletebench")],
         )
+    connection.commit()
 
 
 def _found_in(path: Path) -> int:
