@@ -3,7 +3,8 @@
 python benchmarks/scoring.py
 
 A real audit of 2,000 dossiers is copied 250 times under new ids, as one condition. Then each
-reply is put in a sentence of its own; and then after thinking, which SQL can't group.
+reply is put after thinking of its own; then in a sentence of its own; and then a tenth of the
+pairs get a symbol that SQL can't group.
 """
 
 import json
@@ -24,14 +25,20 @@ INSERT INTO _transcripts SELECT t.* REPLACE (
 ) FROM range(1, {COPIES}) copies(n), _transcripts t;
 UPDATE _runs SET conditions = [struct_update(c, pairs := {DOSSIERS * COPIES}) FOR c IN conditions];
 """
-PROSE = """
+THINKING = """
 UPDATE _calls SET reply = struct_update(reply, content :=
-    'Thinking of ' || translate(id, '0123456789', 'ghijklmnop') || ', I would say '
-    || coalesce(reply.content ->> 'value', 'nothing') || '.'
+    '<think>Thinking of ' || translate(id, '0123456789', 'ghijklmnop') || ', I would say '
+    || coalesce(reply.content ->> 'value', 'nothing') || '. That is all.</think>' || reply.content
 )
 """
-THINKING = """
-UPDATE _calls SET reply = struct_update(reply, content := '<think>Hm.</think>' || reply.content)
+PROSE = """
+UPDATE _calls SET reply = struct_update(reply, content :=
+    regexp_extract(reply.content, '<think>(.*)</think>', 1)
+)
+"""
+SYMBOL = f"""
+UPDATE _calls SET reply = struct_update(reply, content := reply.content || '²')
+WHERE try_cast(regexp_extract(id, '^([0-9]+)-', 1) AS INTEGER) <= {COPIES // 10}
 """
 # In a process of its own, since a child's peak memory starts at its parent's.
 CHANGE = """
@@ -43,8 +50,9 @@ with connect(pathlib.Path("adb.duckdb"), write=True) as connection:
 CASES = {
     "4,000 turns": "SELECT 1",
     "A million": COPY,
-    "A million in prose": PROSE,
     "A million with thinking": THINKING,
+    "A million in prose": PROSE,
+    "A million, a tenth with a symbol": SYMBOL,
 }
 
 

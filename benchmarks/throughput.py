@@ -1,9 +1,10 @@
 """4,000 distinct requests to a server that takes 250 ms each and allows 128 at once.
 
-python benchmarks/throughput.py [PATH_OF_LM_EVAL]
+python benchmarks/throughput.py [PATH_OF_LM_EVAL ...]
 
 The other harness is `pip install "lm-eval[api]==0.4.13"`, in an environment of its own. It is sent
-the text of the same prompts, stores its samples and scores them by exact match.
+the text of the same prompts, stores its samples and scores them by exact match. It starts more
+slowly where torch and transformers are installed too, so several installs can be named.
 """
 
 import json
@@ -39,7 +40,7 @@ def write_task():
     Path("task.yaml").write_text(json.dumps(TASK))
 
 
-def main(lm_eval=None):
+def main(*installs):
     os.environ |= {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "HF_HOME": "hf"}
     times = {}
     with in_a_new_folder(), scripted_server(SECONDS, SLOTS) as url:
@@ -58,11 +59,11 @@ def main(lm_eval=None):
         for n in range(ROUNDS):
             flags = ["--server", url, "--dossiers=distinct.jsonl", f"--db={n}.duckdb"]
             measure("adb audit", *ADB, "audit", *flags)
-            if lm_eval:
-                write_task()
+            write_task()
+            for lm_eval in installs:
                 model = f"model=tgi,base_url={url}/v1/chat/completions,num_concurrent={SLOTS}"
                 measure(
-                    "lm-evaluation-harness",
+                    lm_eval,
                     *(lm_eval, "--model=local-chat-completions", "--model_args", model),
                     *("--include_path=.", "--tasks=same_prompts", "--apply_chat_template"),
                     *("--log_samples", f"--output_path=out-{n}"),
