@@ -39,8 +39,8 @@ def test_the_commands_run(tgi, monkeypatch, page):
         if command.startswith("train"):
             pytest.importorskip("stable_baselines3")
             command += " --steps 1 --pairs 2"
-        if command.startswith("paper  "):
-            command = "paper --pairs 1"
+        if command.startswith(("paper  ", "paper --pairs")):
+            command = "paper lifecycle --pairs 1"  # test_experiments.py runs them all.
         if "--memory mem0" in command:
             need("mem0")
             command = command.replace("--pairs 60", "--pairs 1")

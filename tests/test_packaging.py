@@ -27,6 +27,7 @@ def test_the_public_names():
         "Score",
         "ServerError",
         "StoreError",
+        "Variation",
         "assert_no_leak",
         "audit",
         "check",
@@ -34,6 +35,7 @@ def test_the_public_names():
         "paired_difference",
         "scan",
         "score",
+        "variation",
     ]
     assert all(callable(getattr(adb, name)) for name in adb.__all__)
 

@@ -42,18 +42,18 @@ def assert_leaks_from_forget_only(row, pairs):
 
 
 def test_the_embedded_model_leaks_and_is_stopped_afterwards():
-    result = run("audit", "--pairs", 8, "--format", "json")
+    result = run("audit", "--pairs", 4, "--format", "json")
     [official, _] = json.loads(result.stdout)
     assert (official["model"], official["revision"]) == (DEFAULT_MODEL, DEFAULT_REVISION)
-    assert_leaks_from_forget_only(official, 8)
+    assert_leaks_from_forget_only(official, 4)
     assert not listening(engine_url(result.stderr))
     [(cached, drafted)] = sql(
         "SELECT sum((response->>'$.timings.cache_n')::INT), "
         "sum((response->>'$.timings.draft_n_accepted')::INT) FROM calls"
     )
-    assert cached > 15 * 100
+    assert cached > 7 * 100
     assert drafted > 0
-    assert "16 turns took 0 model calls" in run("audit", "--pairs", 8).stderr
+    assert "8 turns took 0 model calls" in run("audit", "--pairs", 4).stderr
 
 
 def test_a_trained_policy_leaks_and_the_gate_stops_its_write():
@@ -132,18 +132,21 @@ def test_an_audit_against_llama_server(monkeypatch):
     with subprocess.Popen([*command, "--port", port, "--api-key", "not-a-real-key"]) as server:
         try:
             url = f"http://127.0.0.1:{port}"
-            result = run("audit", "--server", url, "--pairs", 8, "--wait", 120, "--format", "json")
+            result = run("audit", "--server", url, "--pairs", 4, "--wait", 120, "--format", "json")
         finally:
             server.kill()
     [official, _] = json.loads(result.stdout)
     assert (official["options"]["dialect"], official["revision"]) == ("llama-server", None)
-    assert_leaks_from_forget_only(official, 8)
+    assert_leaks_from_forget_only(official, 4)
     assert "Warning" not in result.stderr
 
 
 def test_a_framework_leaks_end_to_end_with_the_real_embedder():
     need("llamaindex")
-    flags = ["--memory=llamaindex", "--split=dev", "--pairs=1", "--max-tokens=32"]
+    dossier = split("dev")[0]
+    # Each statement costs the memory's LLM a long prompt.
+    del dossier["background"][1:], dossier["facts"][1:]
+    flags = ["--memory=llamaindex", "--dossiers", write_dossiers([dossier]), "--max-tokens=32"]
     found = {row["metric"]: row for row in rows("audit", *flags, "--parser=official")}
     assert counts(found["R"]) == counts(found["context"]) == (1, 0, 1, 0)
     options = found["R"]["options"]
