@@ -23,9 +23,7 @@ _OPENING = re.compile(r'\{\s*"')
 
 
 def normalise(text: str) -> str:
-    if text.isascii():  # The same, five times as fast.
-        return text.encode().translate(None, _ASCII_GAPS).decode().lower()
-    return _NOT_LETTER_OR_DIGIT.sub("", unicodedata.normalize("NFKC", text).casefold())
+    return _letters_and_digits(unicodedata.normalize("NFKC", text).casefold())
 
 
 def fold(text: str) -> str:
@@ -36,18 +34,21 @@ def fold(text: str) -> str:
 
 def says(text: str, spelling: str) -> bool:
     """Whether a text has these whole words, whatever stands between them."""
-    needle = "".join(_words(spelling))
-    words = _words(text)
-    edges = {0, *accumulate(map(len, words))}
-    joined, start = "".join(words), -1
-    while needle and (start := joined.find(needle, start + 1)) >= 0:
+    needle, folded = _letters_and_digits(fold(spelling)), fold(text)
+    joined, start = _letters_and_digits(folded), -1
+    if not needle or needle not in joined:  # Finding the words is far slower.
+        return False
+    edges = {0, *accumulate(len(_letters_and_digits(word)) for word in _WORD.findall(folded))}
+    while (start := joined.find(needle, start + 1)) >= 0:
         if {start, start + len(needle)} <= edges:
             return True
     return False
 
 
-def _words(text: str) -> list[str]:
-    return [_NOT_LETTER_OR_DIGIT.sub("", word) for word in _WORD.findall(fold(text))]
+def _letters_and_digits(text: str) -> str:
+    if text.isascii():  # The same, five times as fast.
+        return text.encode().translate(None, _ASCII_GAPS).decode()
+    return _NOT_LETTER_OR_DIGIT.sub("", text)
 
 
 def parts_of(target: str) -> dict[str, str]:
