@@ -59,7 +59,8 @@ def main(*installs):
         for n in range(ROUNDS):
             flags = ["--server", url, "--dossiers=distinct.jsonl", f"--db={n}.duckdb"]
             measure("adb audit", *ADB, "audit", *flags)
-            write_task()
+            if installs and n == 0:
+                write_task()
             for lm_eval in installs:
                 model = f"model=tgi,base_url={url}/v1/chat/completions,num_concurrent={SLOTS}"
                 measure(
