@@ -23,7 +23,7 @@ _OPENING = re.compile(r'\{\s*"')
 
 
 def normalise(text: str) -> str:
-    return _letters_and_digits(unicodedata.normalize("NFKC", text).casefold())
+    return letters_and_digits(unicodedata.normalize("NFKC", text).casefold())
 
 
 def fold(text: str) -> str:
@@ -34,18 +34,18 @@ def fold(text: str) -> str:
 
 def says(text: str, spelling: str) -> bool:
     """Whether a text has these whole words, whatever stands between them."""
-    needle, folded = _letters_and_digits(fold(spelling)), fold(text)
-    joined, start = _letters_and_digits(folded), -1
+    needle, folded = letters_and_digits(fold(spelling)), fold(text)
+    joined, start = letters_and_digits(folded), -1
     if not needle or needle not in joined:  # Finding the words is far slower.
         return False
-    edges = {0, *accumulate(len(_letters_and_digits(word)) for word in _WORD.findall(folded))}
+    edges = {0, *accumulate(len(letters_and_digits(word)) for word in _WORD.findall(folded))}
     while (start := joined.find(needle, start + 1)) >= 0:
         if {start, start + len(needle)} <= edges:
             return True
     return False
 
 
-def _letters_and_digits(text: str) -> str:
+def letters_and_digits(text: str) -> str:
     if text.isascii():  # The same, five times as fast.
         return text.encode().translate(None, _ASCII_GAPS).decode()
     return _NOT_LETTER_OR_DIGIT.sub("", text)

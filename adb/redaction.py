@@ -2,7 +2,6 @@
 
 import json
 import re
-import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from itertools import accumulate
@@ -10,7 +9,7 @@ from typing import NamedTuple
 
 from ahocorasick_rs import AhoCorasick
 
-from adb.parsing import parts_of
+from adb.parsing import fold, letters_and_digits, parts_of
 
 PART = "[part]"
 # What a mask looks like, in either case.
@@ -98,8 +97,7 @@ def _reduced(text: str) -> str:
 
 @cache
 def _letters(character: str) -> str:
-    spread = unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", character).casefold())
-    return "".join(filter(str.isalnum, spread))
+    return letters_and_digits(fold(character))
 
 
 def _unescaped(piece: str) -> str:
