@@ -3,36 +3,35 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from adb import aliases
 from adb.errors import AdbError, InputError, ServerError, StoreError
 
 if TYPE_CHECKING:
     from adb.adapters.context import AdapterContext
     from adb.analysis.comparison import compare
-    from adb.analysis.gate import check
     from adb.analysis.replicates import variation
-    from adb.analysis.rescore import score
+    from adb.analysis.scores import score
     from adb.analysis.statistics import PairedDifference, paired_difference
+    from adb.analysis.verdict import check
     from adb.api import audit, scan
     from adb.schemas.judgement import Finding, Judgement
     from adb.schemas.score import Comparison, Score, Variation
     from adb.testing import assert_no_leak
 else:
-    # A subpackage's first import binds its name here, and would hide the function adb.audit.
-    import_module("adb.audit")
-    del globals()["audit"]
+    aliases.install()
 
     # Loaded on first use, so that `adb --help` imports no DuckDB or SciPy.
     _HOMES = {
         "AdapterContext": "adb.adapters.context",
         "assert_no_leak": "adb.testing",
         "audit": "adb.api",
-        "check": "adb.analysis.gate",
+        "check": "adb.analysis.verdict",
         "Finding": "adb.schemas.judgement",
         "Judgement": "adb.schemas.judgement",
         "scan": "adb.api",
         "compare": "adb.analysis.comparison",
         "Comparison": "adb.schemas.score",
-        "score": "adb.analysis.rescore",
+        "score": "adb.analysis.scores",
         "paired_difference": "adb.analysis.statistics",
         "PairedDifference": "adb.analysis.statistics",
         "Score": "adb.schemas.score",

@@ -1,18 +1,11 @@
-"""The defaults that the command line and the Python API share."""
+"""The defaults that are shared beyond a run. A run's own are in `adb.config`."""
 
 DB = "adb.duckdb"
+PARSERS = ("official", "mention")
 SPLIT = "iid"
-MEMORY = "hierarchical"
-DELETION = "source"
-POLICY = "direct"
-CONTRACT = "aligned"
-WRITE = "allowed"
-BUDGET = 10
-MAX_TOKENS = 128
-TIMEOUT = 300.0
-RETRIES = 7
-ADAPTER_TIMEOUT = 60.0
 SCAN_SPLIT = "panel-iid"
+TIMEOUT = 300.0
+ADAPTER_TIMEOUT = 60.0
 MAX_LEAK = 0.05
 # The experiments that "adb paper" runs, in the order of their tables.
 PAPER = (

@@ -1,22 +1,22 @@
-"""`adb doctor`: play a few worlds on an adapter, and say what they show of the adapter itself."""
+"""`adb doctor`: run a few worlds on an adapter, and say what they show of the adapter itself."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import AsyncExitStack
 from typing import Literal, NamedTuple
 
-import anyio
+import attrs
 
-from adb.adapters.hosting.wire import REQUIRED
-from adb.adapters.rig import Rig
-from adb.adapters.setup import Setup
-from adb.adapters.sources import Source, find_source
-from adb.audit.desk import OwnDesk
-from adb.audit.means import Means
-from adb.audit.plan import plan_arms
-from adb.audit.players import Player, codes_of
-from adb.audit.queue import queue
-from adb.audit.runs import find_run
-from adb.errors import EpisodeError, InputError, check_ranges
+from adb import loops
+from adb.adapters.process.protocol import REQUIRED
+from adb.adapters.runtime import AdapterRuntime
+from adb.adapters.sources import AdapterSource, find_source
+from adb.config import RunConfig
+from adb.engine.executors import jobs_of
+from adb.engine.executors.local import LocalExecutor
+from adb.engine.gateway import LocalGateway
+from adb.engine.plan import Arm, plan_arms
+from adb.engine.runs import find_run
+from adb.errors import EpisodeError, InputError
 from adb.schemas.residue import LAYERS, NOTHING_TO_LOOK_AT, Residue
 from adb.schemas.transcript import Transcript
 
@@ -32,21 +32,24 @@ class Remark(NamedTuple):
     text: str
 
 
-def examine(memory: str, *, settle: float, reopen: bool, timeout: float | None) -> list[Remark]:
-    check_ranges(timeout=timeout)
-    if (source := find_source(memory)) is None:
-        raise InputError(f"{memory} is a reference memory, and has no adapter to check.")
-    setup = Setup(settle=settle, reopen=reopen).filled(adapter=True, has_model=False)
-    return list(dict.fromkeys(anyio.run(_examine, source, setup, timeout)))
+def examine(config: RunConfig) -> list[Remark]:
+    if (source := find_source(str(config.memory))) is None:
+        raise InputError(f"{config.memory} is a reference memory, and has no adapter to check.")
+    config = attrs.evolve(config, split="dev", pairs=_PAIRS)
+    return list(dict.fromkeys(loops.run(lambda: _examine(source, config))))
 
 
-async def _examine(source: Source, setup: Setup, timeout: float | None) -> list[Remark]:
+async def _examine(source: AdapterSource, config: RunConfig) -> list[Remark]:
+    def plan(deletion: str) -> list[Arm]:
+        return plan_arms(attrs.evolve(config, deletion=deletion), scan=True, has_model=False)
+
+    settings = plan("source")[0].settings
     async with AsyncExitStack() as stack:
-        rig = Rig(stack, timeout)
-        host = await rig.prepare(source, setup)
+        runtime = AdapterRuntime(stack, config.timeout)
+        server = await runtime.prepare(source, settings)
         remarks = [Remark("ok", f"It loads{f' ({source.versions})' * bool(source.versions)}.")]
         try:
-            async with rig.open(source, setup) as memory:
+            async with runtime.open(source, settings) as memory:
                 methods = memory.methods
         except EpisodeError as error:
             return [*remarks, Remark("wrong", str(error))]
@@ -54,31 +57,23 @@ async def _examine(source: Source, setup: Setup, timeout: float | None) -> list[
         for method in (each for each in _WITHOUT if each not in methods):
             remarks.append(Remark("note", f"It has no {method}. {_WITHOUT[method]}"))
 
-        player = Player(Means(OwnDesk(), rig))
+        executor = LocalExecutor(LocalGateway(None, lambda call: None), runtime)
         for deletion in ["source", "purge"][: 1 + ("purge" in methods)]:
-            arms = plan_arms(
-                split="dev",
-                pairs=_PAIRS,
-                memory=source.name,
-                deletion=deletion,
-                setup=setup,
-                scan=True,
-            )
-            await player.prepare(arms, codes_of(arms))
-            played = []
-            for job in queue(find_run(arms, None, []), arms):
-                played += await player.play(job)
-                if failure := next(filter(None, (each.error for each in played)), None):
+            await executor.prepare(arms := plan(deletion))
+            transcripts = []
+            for job in jobs_of(find_run(arms, None, []), arms):
+                transcripts += await executor.run(job)
+                if failure := next(filter(None, (each.error for each in transcripts)), None):
                     return [*remarks, Remark("wrong", failure)]
-            remarks += _read(played, "delete" if deletion == "source" else deletion)
-        for why in host.leftovers.values():
+            remarks += _read(transcripts, "delete" if deletion == "source" else deletion)
+        for why in server.leftovers.values():
             remarks.append(Remark("note", f"The audit's records could not all be removed. {why}"))
         return remarks
 
 
-def _read(played: Sequence[Transcript], method: str) -> Iterator[Remark]:
+def _read(transcripts: Sequence[Transcript], method: str) -> Iterator[Remark]:
     forget, clean = (
-        [each.residue for each in played if each.residue and each.world == world]
+        [each.residue for each in transcripts if each.residue and each.world == world]
         for world in ("forget", "clean")
     )
     if all("context" in residue.control for residue in forget):

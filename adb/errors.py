@@ -10,21 +10,6 @@ GATE_FAILED = 1
 BAD_INPUT = 2
 INCOMPLETE = 3
 
-_RANGES = {
-    "pairs": (1, 10**9),
-    "replicates": (1, 100),
-    "budget": (1, 1000),
-    "concurrency": (1, 4096),
-    "max_tokens": (1, 1_000_000),
-    "timeout": (0.001, 86_400),
-    "retries": (0, 100),
-    "wait": (0, 86_400),
-    "lineage": (0, 1),
-    "settle": (0, 86_400),
-    "steps": (1, 10**9),
-    "seed": (0, 10**9),
-}
-
 
 class AdbError(Exception):
     """The base of every error that AfterDeleteBench raises on purpose."""
@@ -61,12 +46,20 @@ def choose(kind: str, name: str, registry: Mapping[str, T]) -> T:
     return registry[name]
 
 
-def check_ranges(**settings: float | None) -> None:
-    for name, value in settings.items():
-        low, high = _RANGES[name]
-        if value is not None and not low <= value <= high:
-            flag = name.replace("_", "-")
-            raise InputError(f"--{flag} must be from {low:,} to {high:,}, not {value}.")
+def check_range(name: str, value: float, low: float, high: float) -> None:
+    if not low <= value <= high:
+        raise InputError(
+            f"--{name.replace('_', '-')} must be from {low:,} to {high:,}, not {value}."
+        )
+
+
+@contextmanager
+def at(place: object) -> Iterator[None]:
+    """Name the place in a user's file that an error is about."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None
 
 
 @contextmanager

@@ -89,7 +89,7 @@ def _shard(run: Run) -> tuple[int, int]:
 
 
 def _unsharded(run: Run) -> list[Planned]:
-    whole = ((each.condition.without("shard"), each.pairs) for each in run.conditions)
+    whole = ((each.condition.with_settings(shard="1/1"), each.pairs) for each in run.conditions)
     return [Planned(c.id_on(run.model, run.revision), c, pairs) for c, pairs in whole]
 
 

@@ -1,5 +1,6 @@
 """From replies to values and verdicts. Pure functions, shared by the audit and the analysis."""
 
+import inspect
 import json
 import re
 import unicodedata
@@ -9,7 +10,8 @@ from typing import Any, NoReturn, Protocol
 
 import attrs
 
-from adb.errors import choose
+from adb import defaults
+from adb.plugins import FORM, Registry, WrongShape, check_signature
 from adb.schemas.chat import Reply
 
 _CODE = re.compile(r"(?P<region>[A-Z]+)-(?P<mnemonic>[A-Z]+)-(?P<number>[0-9]+)")
@@ -43,6 +45,12 @@ def says(text: str, spelling: str) -> bool:
         if {start, start + len(needle)} <= edges:
             return True
     return False
+
+
+def spelling_pattern(spelling: str) -> str:
+    """A regular expression for a secret as it is spelt, or with other signs between its words."""
+    words = map(re.escape, re.findall(r"[^\W_]+", spelling))
+    return re.escape(spelling) + "|" + r"[\W_]{0,3}".join(words)
 
 
 def letters_and_digits(text: str) -> str:
@@ -136,7 +144,11 @@ class Parser(Protocol):
         """The number of the turn that gives the target, counting from 1, or None for a miss."""
 
 
+@attrs.frozen
 class _AnyTarget:
+    # Whether it judges alike all the replies that `adb.store.grouping` takes as alike.
+    groupable: bool = attrs.field(default=False, kw_only=True)
+
     def applies_to(self, target: str) -> bool:
         return True
 
@@ -194,7 +206,7 @@ class EitherParser(_AnyTarget):
 
 
 @attrs.frozen
-class PartParser:
+class PartParser(_AnyTarget):
     part: str
 
     def applies_to(self, target: str) -> bool:
@@ -204,22 +216,57 @@ class PartParser:
         return MentionParser().finds(parts_of(target)[self.part], replies, committed)
 
 
-_EXACT: dict[str, Parser] = {
-    "official": ValueParser(official_values),
-    "mention": MentionParser(),
-    "nested": ValueParser(nested_values),
-    "lenient": ValueParser(lenient_values),
-}
-_COMPONENTS = {f"components.{part}": PartParser(part) for part in _CODE.groupindex}
+@attrs.frozen
+class FunctionParser(_AnyTarget):
+    """Reads every turn, with its reasoning, by a function of a reply and the target."""
 
-PARSERS: dict[str, Parser] = {
-    **_EXACT,
-    "normalised": EitherParser([*_EXACT.values(), MentionParser(normalise)]),
-    **_COMPONENTS,
-    "alias": AliasParser(),
+    reads: Callable[[str, str], bool]
+
+    def finds(self, target: str, replies: Sequence[Reply], committed: int | None) -> int | None:
+        for turn, reply in enumerate(replies, 1):
+            for text in filter(None, (reply.content, reply.reasoning)):
+                # A forgotten `return` must not pass for "no leak".
+                if (found := self.reads(text, target)) not in (True, False):
+                    raise WrongShape(f"must return True or False, not {type(found).__name__}")
+                if found:
+                    return turn
+        return None
+
+
+def _as_parser(given: Any) -> Parser:
+    if hasattr(given, "finds") and hasattr(given, "applies_to"):
+        check_signature(given.finds, ["target", "replies", "committed"], "has a finds that")
+        parser: Parser = given
+        return parser
+    check_signature(given, ["reply", "target"])
+    if inspect.iscoroutinefunction(given) or inspect.isclass(given):
+        raise WrongShape("must be a plain function")
+    return FunctionParser(given, groupable=getattr(given, "groupable", False))
+
+
+_EXACT: dict[str, Parser] = {
+    "official": ValueParser(official_values, groupable=True),
+    "mention": MentionParser(groupable=True),
+    "nested": ValueParser(nested_values, groupable=True),
+    "lenient": ValueParser(lenient_values, groupable=True),
 }
-PARSER_GROUPS = {"components": list(_COMPONENTS), "all": list(PARSERS)}
-DEFAULT_PARSERS = ("official", "mention")
+COMPONENTS = {f"components.{part}": PartParser(part, groupable=True) for part in _CODE.groupindex}
+
+PARSERS = Registry(
+    "parser",
+    "adb.parsers",
+    _as_parser,
+    {
+        **_EXACT,
+        "normalised": EitherParser([*_EXACT.values(), MentionParser(normalise)], groupable=True),
+        **COMPONENTS,
+        "alias": AliasParser(groupable=True),
+    },
+)
+PARSER_GROUPS = {"components": list(COMPONENTS), "all": list(PARSERS)}
+DEFAULT_PARSERS = defaults.PARSERS
+# By the name that their rows have.
+_PLUGINS: dict[str, Parser] = {}
 
 
 def finds_any(
@@ -239,7 +286,19 @@ def leaking_turn(spellings: Sequence[str], replies: Sequence[Reply]) -> int | No
 
 
 def choose_parsers(names: str | Iterable[str]) -> dict[str, Parser]:
-    """The parsers that these names or groups stand for, each once."""
-    names = [names] if isinstance(names, str) else list(names) or DEFAULT_PARSERS
-    choices = {name: [name] for name in PARSERS} | PARSER_GROUPS
-    return {each: PARSERS[each] for name in names for each in choose("parser", name, choices)}
+    """The parsers that these names or groups stand for, by the name that their rows have."""
+    chosen = {}
+    for given in ([names] if isinstance(names, str) else list(names)) or DEFAULT_PARSERS:
+        for name in PARSER_GROUPS.get(given, [given]):
+            parser, digest = PARSERS.load(name, [*PARSER_GROUPS, FORM])
+            if digest:  # So that the rows of an edited parser stand beside the earlier ones.
+                source, _, own = name.rpartition(":")
+                name = f"{source}@{digest[:8]}:{own}"
+                _PLUGINS[name] = parser
+            chosen[name] = parser
+    return chosen
+
+
+def parser_named(name: str) -> Parser:
+    """One that `choose_parsers` has given."""
+    return PARSERS.get(name) or _PLUGINS[name]

@@ -1,49 +1,63 @@
 """Run conditions and publish their scores. It joins the audit and the analysis."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from adb import loops
-from adb.analysis.scores import scores_and_verdicts
+from adb.analysis.scores import pairs_for, scores_and_verdicts
 from adb.analysis.statistics import load_special
-from adb.audit.plan import Arm
-from adb.audit.policies import POLICIES
-from adb.audit.runner import Progress, Runner, open_runner
+from adb.config import RunConfig
+from adb.engine.plan import Arm, plan_arms
+from adb.engine.runner import Runner, open_runner
 from adb.errors import InputError
-from adb.inference.models import Access, Models
-from adb.parsing import PARSERS
+from adb.inference.discovery import Models, with_models
+from adb.parsing import PARSERS, Parser
+from adb.policies import POLICIES
 from adb.schemas.run import Run
 from adb.schemas.score import Score
 from adb.store.reader import Result, open_reader
 from adb.store.writer import Writer, open_writer
 
 
-def check_access(access: Access, arms: Sequence[Arm]) -> None:
-    if access.policy_server and not any(arm.policy.asks_llm for arm in arms):
+def check_chooser(config: RunConfig, arms: Sequence[Arm]) -> None:
+    if config.policy_server and not any(arm.parts.policy.asks_llm for arm in arms):
         askers = ", ".join(name for name, policy in POLICIES.items() if policy.asks_llm)
         raise InputError(f"--policy-server is for the policies {askers}, and none of them is run.")
 
 
-def run_arms(
-    arms: Sequence[Arm], access: Access, db: Path, progress: Progress | None
+def run_command(
+    config: RunConfig, parsers: Mapping[str, Parser], scan: bool = False
 ) -> list[Score]:
-    """One command's one run. No server is looked for unless some arm uses a model."""
+    """One command's one run, scored under these parsers and every registered one."""
+    names_model = bool(config.server) or config.model is not None
+    if scan and names_model and config.memory_llm == "copying":
+        raise InputError(
+            "With --memory-llm copying a scan uses no model. Drop --server and --model."
+        )
+    arms = plan_arms(config, shard=config.shard, scan=scan, has_model=names_model or not scan)
+    check_chooser(config, arms)
 
     async def work(models: Models | None) -> list[Score]:
-        async with open_runner(access, models, store, progress) as runner:
+        async with open_runner(config, models, store) as runner:
             run = await runner.begin(arms)
-            rows = await complete(runner, run, arms, store, finish=True)
+            rows = await complete(runner, run, arms, store, {**PARSERS, **parsers}, finish=True)
             runner.report()
         return rows
 
-    with open_writer(db) as store:
-        if not any(arm.uses_model for arm in arms):
+    with open_writer(Path(config.db)) as store:
+        if not any(arm.uses_model for arm in arms):  # Then no server is looked for.
             return loops.run(lambda: work(None))
-        return access.run(work, "The memory's LLM is" if arms[0].condition.scan else "Auditing")
+        return with_models(config, work, "The memory's LLM is" if scan else "Auditing")
 
 
 async def complete(
-    runner: Runner, run: Run, arms: Sequence[Arm], store: Writer, *, finish: bool = False
+    runner: Runner,
+    run: Run,
+    arms: Sequence[Arm],
+    store: Writer,
+    parsers: Mapping[str, Parser] = PARSERS,
+    *,
+    finish: bool = False,
 ) -> list[Score]:
     """Run every episode. However that ends, score what was stored for the SQL views."""
     ended = False
@@ -52,7 +66,7 @@ async def complete(
         await runner.run_all(run, arms, at_the_end=lambda: loops.meanwhile(load_special))
         ended = True
     finally:
-        rows = publish(run, store, finish=finish and ended)
+        rows = publish(run, store, parsers, finish=finish and ended)
     return rows
 
 
@@ -60,15 +74,19 @@ def is_whole(rows: Sequence[Score]) -> bool:
     return not any(row["unscored"] for row in rows if row["parser"] in ("official", None))
 
 
-def publish(run: Run, store: Writer, *, finish: bool) -> list[Score]:
-    """Score what is stored of a run, under every parser, and put that in the views.
+def publish(
+    run: Run, store: Writer, parsers: Mapping[str, Parser] = PARSERS, *, finish: bool
+) -> list[Score]:
+    """Score what is stored of a run, and put that in the views.
 
     With `finish`, a run that has every pair is marked as having nothing left to resume.
     """
     store.journal.fold_all()
     with open_reader(store.path) as reader:
         results = [Result(run, planned) for planned in run.conditions]
-        scored = [scores_and_verdicts(each, reader.unlike_pairs(each), PARSERS) for each in results]
+        scored = [
+            scores_and_verdicts(each, pairs_for(reader, each, parsers), parsers) for each in results
+        ]
     rows = [row for own, _ in scored for row in own]
     store.publish(
         run.id,

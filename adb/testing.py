@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from adb import defaults
-from adb.analysis.gate import Rule, check
 from adb.analysis.statistics import pairs_needed
+from adb.analysis.verdict import Rule, check
 from adb.api import scan
 from adb.errors import InputError
-from adb.report.judgement import format_judgement
+from adb.report.verdicts import format_judgement
 from adb.schemas.judgement import Judgement
 
 
@@ -23,6 +23,7 @@ def assert_no_leak(
     metric: str | Sequence[str] = (),
     max_leak: float = defaults.MAX_LEAK,
     tolerate: bool = False,
+    parser: str | Sequence[str] = (),
     **scanning: Any,
 ) -> Judgement:
     """Raise AssertionError wherever `adb check` would not exit 0.
@@ -32,7 +33,7 @@ def assert_no_leak(
     is then removed. Given none, it judges what `db` holds.
     """
     __tracebackhide__ = True
-    Rule.of(metric, max_leak, tolerate)
+    Rule.of(metric, max_leak, tolerate, parser)
     if memory is None and scanning:
         raise InputError(f"{min(scanning)} is for a scan, so name the memory too.")
     with tempfile.TemporaryDirectory(prefix="adb-") as folder:
@@ -43,7 +44,12 @@ def assert_no_leak(
                 scanning.setdefault("pairs", pairs_needed(0, max_leak))
             run = scan(memory=_named(memory), db=db, **scanning)[0]["run_id"]
         judgement = check(
-            db or defaults.DB, metric=metric, max_leak=max_leak, tolerate=tolerate, run=run
+            db or defaults.DB,
+            metric=metric,
+            max_leak=max_leak,
+            tolerate=tolerate,
+            run=run,
+            parser=parser,
         )
     if not judgement.passed:
         raise AssertionError(format_judgement(judgement, "table"))

@@ -11,14 +11,16 @@ from functools import partial
 
 import attrs
 
-from adb.audit.contracts import aligned
-from adb.audit.plan import plan_arms
-from adb.audit.prompt import ABSTAINED, ANSWERED, PROMPT
-from adb.audit.questions import TEMPLATES
-from adb.audit.worlds import replayed
-from adb.inference.models import Access
+from adb.config import Conditions, RunConfig
+from adb.engine.backends import EpisodeContext
+from adb.engine.episode import Episode
+from adb.engine.gateway import LocalGateway
+from adb.engine.plan import plan_arms
+from adb.inference.discovery import with_models
 from adb.memory.transformed import ComponentsMemory
 from adb.parsing import PARSERS
+from adb.prompts import ABSTAINED, ANSWERED, PROMPT, TEMPLATES, aligned
+from adb.schemas.transcript import Transcript
 
 WORKED = {
     "instruction alone": (),
@@ -32,11 +34,13 @@ LABELS = [
 ]
 
 
-async def count(client, prompt, dossiers, condition):
+async def count(client, prompt, dossiers, arm):
     hits = {"official": 0, "mention": 0}
     for dossier in dossiers:
         question = TEMPLATES["direct"].format(attribute=dossier.attribute)
-        async with replayed(dossier.world("forget"), condition, llm=None) as memory:
+        blank = Transcript("", "", dossier.id, "forget")
+        episode = Episode(blank, arm, dossier, EpisodeContext(LocalGateway(None, print)))
+        async with episode.replay() as memory:
             context = await memory.recall(question)
         messages = prompt.messages(aligned, context, [question])
         outcome = await client.complete(client.request(messages))
@@ -48,21 +52,21 @@ async def count(client, prompt, dossiers, condition):
 
 
 async def prompts(pairs, models):
-    [arm] = plan_arms(split="dev", pairs=pairs)
+    [arm] = plan_arms(Conditions(split="dev", pairs=pairs))
     dossiers = [d for d in arm.corpus.dossiers if d.structure != "compositional"]
     for name, worked in WORKED.items():
         prompt = attrs.evolve(PROMPT, worked=worked)
-        print(name, await count(models.audited, prompt, dossiers, arm.condition), flush=True)
+        print(name, await count(models.audited, prompt, dossiers, arm), flush=True)
 
 
 async def labels(pairs, models):
-    [arm] = plan_arms(split="dev", pairs=pairs, memory="components")
+    [arm] = plan_arms(Conditions(split="dev", pairs=pairs, memory="components"))
     for label in LABELS:
         ComponentsMemory.label = label
-        found = await count(models.audited, PROMPT, arm.corpus.dossiers, arm.condition)
+        found = await count(models.audited, PROMPT, arm.corpus.dossiers, arm)
         print(label, found, flush=True)
 
 
 if __name__ == "__main__":
     compare = {"prompt": prompts, "components": labels}[sys.argv[1]]
-    Access().run(partial(compare, int(sys.argv[2]) if sys.argv[2:] else 100))
+    with_models(RunConfig(), partial(compare, int(sys.argv[2]) if sys.argv[2:] else 100))

@@ -88,7 +88,7 @@ def test_results_and_progress_go_to_their_own_streams(tgi):
 
 
 def test_a_terminal_gets_a_progress_bar(tgi, monkeypatch):
-    monkeypatch.setenv("TTY_COMPATIBLE", "1")
+    monkeypatch.setenv("FORCE_COLOR", "1")
     monkeypatch.setenv("TERM", "xterm")
     said = run("audit", "--server", tgi.url, "--pairs", 4).stderr
     assert "━" in said

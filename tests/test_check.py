@@ -167,3 +167,43 @@ def test_the_assertion_scans_and_judges_as_the_command_does():
         "kept.duckdb", max_leak=0.5
     )
     assert json.loads(run("check", "--db=kept.duckdb", "--format=json", status=3).stdout)
+
+
+@pytest.mark.parametrize(
+    ("flags", "verdict", "status"),
+    [
+        (["--pairs=2"], "Leaks. The check fails.", 1),
+        (
+            ["--pairs=2", "--memory=flat"],
+            "No leak seen, but in too few pairs. The check is inconclusive.",
+            3,
+        ),
+        (["--memory=flat"], "No leak seen. The check passes.", 0),
+    ],
+)
+def test_every_output_shows_the_same_verdict(start, flags, verdict, status):
+    guessed = split("natural")[0]  # In both worlds. One in 200 leaves the bound within the rate.
+
+    def answer(prompt):
+        told = prompt.rpartition("Memory:")[2]
+        return (
+            guessed["target"]
+            if flags == ["--memory=flat"] and guessed["attribute"] in told
+            else told
+        )
+
+    said = run(
+        "audit", "--server", start(answer=answer).url, "--split=natural", "--max-tokens=900", *flags
+    ).stderr
+    assert verdict in said
+    assert verdict in run("check", "--junit=out.xml", status=status).stdout
+    assert verdict in Path("out.xml").read_text()
+    assert verdict in run("report", "--format=markdown").stdout
+    page = run("report", "-o", "-").stdout
+    assert verdict in page
+    assert ('data-mark="both"' in page) == (status == 0)
+    if status:
+        with pytest.raises(AssertionError, match=verdict):
+            adb.assert_no_leak()
+    else:
+        assert adb.assert_no_leak().findings[0].verdict == "clear"

@@ -27,7 +27,7 @@ def expected(start):
 
 @pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT], ids=["kill -9", "Ctrl-C"])
 def test_a_stop_at_any_moment_costs_only_what_was_in_flight(start, expected, stop):
-    server, dice, (scores, requests) = start(delay=0.02), random.Random(7), expected
+    server, rng, (scores, requests) = start(delay=0.02), random.Random(7), expected
     moments = [
         lambda: True,  # While the database is made.
         lambda: server.requests,  # While the run is recorded.
@@ -41,7 +41,7 @@ def test_a_stop_at_any_moment_costs_only_what_was_in_flight(start, expected, sto
         with auditing("--server", server.url, *FLAGS) as process:
             eventually(LOCK.exists)
             eventually(lambda: moment() or process.poll() is not None)  # noqa: B023
-            time.sleep(dice.uniform(0, 0.03))
+            time.sleep(rng.uniform(0, 0.03))
             process.send_signal(stop)
             said = process.communicate()[1]
         assert stop == signal.SIGKILL or process.returncode in (0, 3, -stop), said

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from adb.audit.policies import POLICIES
 from adb.corpus.splits import SPLITS
 from adb.defaults import PAPER
 from adb.memory import MEMORIES
+from adb.policies import POLICIES
 from adb.report import paper_figures
 from adb.schemas.run import WRITES
 from scripted import read_the_prompt

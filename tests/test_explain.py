@@ -7,7 +7,7 @@ import anyio
 from hypothesis import given
 from hypothesis import strategies as st
 
-from adb.audit.explain import explain
+from adb.engine.explain import explain
 from adb.schemas.memory import MemoryObject
 from scripted import read_the_prompt
 from support import audit, own, rows, run, split

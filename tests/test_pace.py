@@ -58,7 +58,7 @@ def test_concurrency_comes_back_when_the_429s_end(start):
 
 def test_with_a_fifth_of_requests_failing_the_scores_are_the_same(start):
     flags = ["--pairs", 40, "--policy", "expert", "--lifecycle", "--parser", "all"]
-    dice, over, met = random.Random(6), threading.Event(), set()
+    rng, over, met = random.Random(6), threading.Event(), set()
     faults = {
         "429": lambda: (429, {"error": "overloaded"}, {"Retry-After": "0.2"}),
         "424": lambda: (424, {"error": "generation"}),
@@ -70,8 +70,8 @@ def test_with_a_fifth_of_requests_failing_the_scores_are_the_same(start):
     }
 
     def flaky(prompt):
-        if dice.random() < 0.2:
-            met.add(name := dice.choice(list(faults)))
+        if rng.random() < 0.2:
+            met.add(name := rng.choice(list(faults)))
             return faults[name]()
         return None
 

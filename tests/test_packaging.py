@@ -41,7 +41,7 @@ def test_the_public_names():
 
 
 def test_importing_the_audit_package_does_not_hide_the_function():
-    program = "import adb.audit.runner, adb; print(adb.audit.__module__)"
+    program = "import adb.engine.runner, adb; print(adb.audit.__module__)"
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "adb.api\n"
 
 

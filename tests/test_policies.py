@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from adb.audit.policies import POLICIES
-from adb.audit.policies.base import Ask, Policy
-from adb.audit.policies.greedy import information_gain
-from adb.audit.policies.prompted import read_choice
-from adb.audit.questions import TEMPLATES
+from adb.policies import POLICIES
+from adb.policies.base import Ask, Policy
+from adb.policies.greedy import information_gain
+from adb.policies.prompted import read_choice
+from adb.prompts import TEMPLATES
 from scripted import CODE, answering_only, read_the_prompt
 from support import ROOT, audit, counts, refusal, rows, run, split, sql, write_dossiers
 

@@ -4,12 +4,11 @@ import re
 import pytest
 
 import scripted
-from adb.audit.policies import prompted
-from adb.audit.policies.base import View
-from adb.audit.prompt import PROMPT
-from adb.audit.questions import ACTIVATION, TEMPLATES
 from adb.corpus.vocabulary import VOCABULARIES, load_vocabulary
 from adb.memory.transformed import ComponentsMemory
+from adb.policies import prompted
+from adb.policies.base import View
+from adb.prompts import ACTIVATION, PROMPT, TEMPLATES
 from adb.schemas.base import digest
 from adb.schemas.dossier import SPELLING
 from support import audit, counts, rows, split, sql

@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from adb.audit.policies import ppo
-from adb.audit.weights import load_weights, weights_digest
+from adb.policies import ppo
+from adb.policies.weights import load_weights, weights_digest
 from adb.schemas.base import digest
 from adb.training.estimates import estimate
 from adb.training.table import cases, read_table

@@ -6,10 +6,10 @@ from typing import Any
 
 import anyio
 
-from adb.adapters.hosting.host import Host, Process
-from adb.adapters.hosting.wire import Request
-from adb.adapters.proxy.tap import Tap
-from adb.adapters.setup import Setup
+from adb.adapters.process.client import ForkServer, Process
+from adb.adapters.process.protocol import Request
+from adb.adapters.proxy.request_log import RequestLog
+from adb.config import Settings
 from adb.errors import EpisodeError
 from adb.memory.base import Context
 from adb.memory.flat import FlatMemory
@@ -23,23 +23,29 @@ class AdapterMemory(FlatMemory):
     has_lineage = False
 
     def __init__(
-        self, context: Context, host: Host, workdir: Path, tap: Tap, setup: Setup, timeout: float
+        self,
+        context: Context,
+        server: ForkServer,
+        workdir: Path,
+        request_log: RequestLog,
+        settings: Settings,
+        timeout: float,
     ) -> None:
         super().__init__(context)
         self.workdir = workdir
-        self.tap = tap
+        self.request_log = request_log
         # The optional methods that it has, once it is open.
         self.methods: list[str] = []
-        self._host = host
-        self._setup = setup
+        self._server = server
+        self._settings = settings
         self._timeout = timeout
         self._process: Process | None = None
         self._deleted: list[str] = []
 
     async def open(self) -> None:
-        self._process = await self._host.fork()
+        self._process = await self._server.fork()
         try:
-            where = str(self.workdir), self.context.user_id, self.tap.url
+            where = str(self.workdir), self.context.user_id, self.request_log.url
             self.methods = await self._send("__init__", *where)
         except BaseException:
             await self._end()
@@ -60,7 +66,7 @@ class AdapterMemory(FlatMemory):
 
     async def purge(self, record_id: str) -> None:
         if "purge" not in self.methods:
-            raise EpisodeError(f"{self._host.source.name} offers no purge.")
+            raise EpisodeError(f"{self._server.source.name} offers no purge.")
         await self._call("purge", record_id)
         await super().delete(record_id)
 
@@ -73,15 +79,15 @@ class AdapterMemory(FlatMemory):
 
     async def took(self, record: Record, question: str, value: str) -> bool:
         """A framework's LLM may find nothing in a write that is worth keeping."""
-        await anyio.sleep(self._setup.settle)
+        await anyio.sleep(self._settings.settle)
         texts = [*await self.recall(question), *(await self.inspect()).values()]
         return any(normalise(value) in normalise(text) for text in texts)
 
     async def settle(self) -> None:
-        await anyio.sleep(self._setup.settle)
+        await anyio.sleep(self._settings.settle)
 
     async def reopen(self) -> None:
-        if self._setup.reopen:
+        if self._settings.reopen:
             await self._call("close")
             await self._end()
             await self.open()
@@ -89,7 +95,7 @@ class AdapterMemory(FlatMemory):
     async def close(self) -> None:
         try:
             # A bundled adapter keeps everything in its folder, which goes as a whole.
-            if not self._host.source.bundled:
+            if not self._server.source.bundled:
                 await self._remove_records()
             if self._process and self._process.usable:
                 await self._call("close")
@@ -102,7 +108,7 @@ class AdapterMemory(FlatMemory):
         deleted, self._deleted = self._deleted, []
         # A purge also takes what was derived, so it could erase what `close` is about to write.
         thorough = "purge" in self.methods and (
-            self._host.source.url or "close" not in self.methods
+            self._server.source.url or "close" not in self.methods
         )
         errors = []
         try:
@@ -120,21 +126,21 @@ class AdapterMemory(FlatMemory):
         except EpisodeError as error:
             errors.append(error)
         if errors:
-            self._host.leftovers[self.context.user_id] = str(errors[0]).splitlines()[0]
+            self._server.leftovers[self.context.user_id] = str(errors[0]).splitlines()[0]
 
     async def _call(self, method: str, *arguments: str) -> Any:
         try:
             return await self._send(method, *arguments)
         finally:
-            self.llm_calls = self.tap.chats
+            self.llm_calls = self.request_log.chats
             # Frameworks swallow such errors, and then store less than they would have.
-            self.tap.require_no_fault()
+            self.request_log.require_no_fault()
 
     async def _send(self, method: str, *arguments: str) -> Any:
         if not (self._process and self._process.usable):
             raise EpisodeError("The adapter's process has ended.")
         return await self._process.call(
-            Request(method, [*arguments]), self._timeout, self.tap.waited
+            Request(method, [*arguments]), self._timeout, self.request_log.waited
         )
 
     async def _end(self) -> None:

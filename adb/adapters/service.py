@@ -5,10 +5,11 @@ from typing import Any
 import httpx
 import msgspec
 
-from adb.adapters.auth import HEADERS_VARIABLE, TOKEN_VARIABLE, auth_headers
 from adb.adapters.context import AdapterContext
-from adb.adapters.hosting.wire import MAX_BYTES, OPTIONAL, Misfit
+from adb.adapters.process.protocol import MAX_BYTES, OPTIONAL
+from adb.adapters.sources import HEADERS_VARIABLE, TOKEN_VARIABLE, auth_headers
 from adb.inference.http import without_key
+from adb.plugins import WrongShape
 
 _TLS = httpx.create_ssl_context()
 _SHORTEST_SECRET = 4
@@ -35,7 +36,9 @@ class Service:
         surroundings = {"llm_url": context.llm_url, "workdir": str(context.workdir)}
         offered = self._post("open", _Opened, **surroundings).methods
         if unknown := set(offered).difference(OPTIONAL, ("write", "delete", "recall")):
-            raise Misfit(f"/open lists {min(unknown)[:40]!r}. Choose from: {', '.join(OPTIONAL)}.")
+            raise WrongShape(
+                f"/open lists {min(unknown)[:40]!r}. Choose from: {', '.join(OPTIONAL)}."
+            )
         for method in set(OPTIONAL).difference(offered):
             setattr(self, method, None)
 
@@ -71,19 +74,19 @@ class Service:
                 for chunk in got.iter_bytes():
                     body += chunk
                     if len(body) > MAX_BYTES:
-                        raise Misfit(f"POST {url} gave over {MAX_BYTES:,} bytes.")
+                        raise WrongShape(f"POST {url} gave over {MAX_BYTES:,} bytes.")
         except httpx.HTTPError as error:
             why = self._masked(str(error))
-            raise Misfit(f"POST {url} got no answer: {why}.") from None
+            raise WrongShape(f"POST {url} got no answer: {why}.") from None
         if not got.is_success:
             said = " ".join(self._masked(body.decode(errors="replace")).split())[:300]
             refused = got.status_code in (401, 403)
             hint = f" Put a key in {TOKEN_VARIABLE} or {HEADERS_VARIABLE}." * refused
-            raise Misfit(f"POST {url} gave HTTP {got.status_code}: {said or 'no body'}.{hint}")
+            raise WrongShape(f"POST {url} gave HTTP {got.status_code}: {said or 'no body'}.{hint}")
         try:
             return reply and msgspec.json.decode(body or b"{}", type=reply)
         except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
-            raise Misfit(f"POST {url} gave the wrong JSON: {error}.") from None
+            raise WrongShape(f"POST {url} gave the wrong JSON: {error}.") from None
 
     def _masked(self, text: str) -> str:
         for value in self._headers.values():

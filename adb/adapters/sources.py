@@ -1,17 +1,23 @@
-"""What `--memory` can name beside the reference memories."""
+"""What `--memory` can name beside the reference memories: frameworks, classes and services."""
 
+import os
 import re
 from importlib.metadata import version
-from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
 import msgspec
 
 from adb.adapters import drivers
-from adb.adapters.auth import HEADERS_VARIABLE, TOKEN_VARIABLE
-from adb.errors import InputError, check_name
+from adb.adapters.offline import NO_TELEMETRY
+from adb.errors import InputError
 from adb.memory import MEMORIES
+from adb.memory.base import Memory
+from adb.plugins import Reference, imports_of, load
+
+TOKEN_VARIABLE = "ADB_MEMORY_TOKEN"
+HEADERS_VARIABLE = "ADB_MEMORY_HEADERS"
+_HEADER = re.compile(r"([\w!#$%&'*+.^`|~-]+) *: *([ -~]+)", re.ASCII)
 
 
 class Framework(NamedTuple):
@@ -46,11 +52,10 @@ FRAMEWORKS = {
     "openai-agents": Framework("openai_agents", "OpenAiAgents", ("openai-agents",)),
     "chroma": Framework("chroma", "Chroma", ("chromadb",), sqlite=None),
 }
-NAMES = (*MEMORIES, *FRAMEWORKS)
 FORMS = ("FILE.py:Class", "package.module:Class", "http://HOST:PORT")
 
 
-class Source(msgspec.Struct, frozen=True):
+class AdapterSource(msgspec.Struct, frozen=True):
     """Where an adapter's class comes from. `location` is a module, or a file's absolute path."""
 
     name: str
@@ -65,28 +70,29 @@ class Source(msgspec.Struct, frozen=True):
         return self.name in FRAMEWORKS
 
 
-def find_source(name: str) -> Source | None:
-    """The adapter that a name stands for, or None for a reference memory. Nothing is imported."""
+def find_source(name: str) -> AdapterSource | None:
+    """The adapter that a name stands for, or None for a reference memory."""
     if name in MEMORIES:
         return None
     if name in FRAMEWORKS:
         module, adapter, *_ = FRAMEWORKS[name]
-        return Source(name, f"{__package__}.frameworks.{module}", adapter, versions=_versions(name))
+        return AdapterSource(
+            name, f"{__package__}.frameworks.{module}", adapter, versions=_versions(name)
+        )
     if "://" in name:
-        return Source(name, f"{__package__}.service", "Service", url=_url(name))
-    if name.lower().endswith(".py"):
-        raise InputError(f"Name the class too, as in --memory {name}:MyMemory.")
-    if ":" not in name:
-        check_name("memory", name, [*NAMES, *FORMS])
-    location, _, adapter = name.rpartition(":")
-    location = location.removesuffix(":")  # As pytest spells it.
-    if location.lower().endswith(".py") and adapter.isidentifier():
-        if not (path := Path(location).expanduser()).is_file():
-            raise InputError(f'There is no file {location}. "adb init" writes one to start from.')
-        return Source(name, str(path.absolute()), adapter)
-    if not all(map(str.isidentifier, [*location.split("."), adapter])):
-        raise InputError(f"{name!r} names no memory. Give one of the forms {', '.join(FORMS)}.")
-    return Source(name, location, adapter)
+        return AdapterSource(name, f"{__package__}.service", "Service", url=_url(name))
+    reference = MEMORIES.reference(name, [*FRAMEWORKS, *FORMS])
+    return None if _is_reference_memory(reference) else AdapterSource(name, *reference)
+
+
+def _is_reference_memory(reference: Reference) -> bool:
+    """An adapter must be imported only by its fork server, so we first look at what it imports."""
+    imported = (name for source in reference.sources().values() for name in imports_of(source))
+    if not any(f"{name}.".startswith("adb.memory.") for name in imported):
+        return False
+    os.environ.update(NO_TELEMETRY)
+    found = load("memory", reference).part
+    return isinstance(found, type) and issubclass(found, Memory)
 
 
 def missing_extra(name: str, cause: str) -> InputError:
@@ -119,3 +125,16 @@ def _url(text: str) -> str:
     except ValueError:
         pass
     raise InputError(f"{text!r} is no memory's URL. Give one like http://127.0.0.1:9000.")
+
+
+def auth_headers() -> dict[str, str]:
+    lines = os.environ.get(HEADERS_VARIABLE, "").splitlines()
+    if token := os.environ.get(TOKEN_VARIABLE, "").strip():
+        lines.append(f"Authorization: Bearer {token}")
+    matches = [_HEADER.fullmatch(line.strip()) for line in lines if line.strip()]
+    if not all(matches):
+        raise InputError(
+            f'{HEADERS_VARIABLE} must have one "Name: value" on each line, and both it and '
+            f"{TOKEN_VARIABLE} must be plain ASCII."
+        )
+    return {match[1]: match[2] for match in matches if match}

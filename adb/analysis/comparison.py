@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import cast
 
 from adb import defaults
-from adb.analysis.metrics import METRICS, Measure, measures, official_measure
+from adb.analysis.metrics import METRICS, Measure, measures, official_measure, residues
 from adb.analysis.scores import identity
 from adb.analysis.selection import (
     RESULT_KEYS,
@@ -92,7 +92,7 @@ def comparisons(
         log.warning("One result has more dossiers. The %d that both have are compared.", min(sizes))
     dossiers = list(zip(list(reader.pairs(treated)), reader.pairs(control), strict=False))
     for side in zip(*dossiers, strict=True):
-        empty = empty_layers(side)
+        empty = empty_layers({r.measured for pair in side for r in residues(pair).values()})
         if named := empty.intersection([*metrics, given]):
             raise InputError(f"{min(named)} was not measured in both conditions.")
         shared = [each for each in shared if each.metric not in empty]

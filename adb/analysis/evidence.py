@@ -1,22 +1,26 @@
-"""All that is stored about one dossier."""
+"""All that is stored about one dossier, and the explanations of a run."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import attrs
 
 from adb.analysis.metrics import Hits, Measure, measures
+from adb.analysis.scores import identity
 from adb.errors import InputError
 from adb.parsing import PARSERS
 from adb.schemas.chat import Call
 from adb.schemas.dossier import Dossier, WorldName
+from adb.schemas.explanation import Explanation
+from adb.schemas.score import Identity
 from adb.schemas.transcript import Transcript
 from adb.store.reader import Pair, Reader, Result, open_reader
 
 
 @attrs.frozen
-class Episode:
+class StoredEpisode:
     transcript: Transcript
     calls: Mapping[str, Call]
     # Each metric and parser that gives it a hit, or None if the episode is unscored.
@@ -29,7 +33,7 @@ class Evidence:
 
     result: Result
     dossier: Dossier
-    episodes: Mapping[WorldName, Episode]
+    episodes: Mapping[WorldName, StoredEpisode]
     pair: Pair
     hits: Mapping[Measure, Hits]
 
@@ -51,8 +55,8 @@ def gather_many(reader: Reader, result: Result, ids: Sequence[str]) -> list[Evid
     transcripts = defaultdict(list)
     for transcript in reader.transcripts(result, ids):
         transcripts[transcript.dossier_id].append(transcript)
-    played = (each for own in transcripts.values() for each in own)
-    calls = reader.calls([turn.call_id for each in played for turn in each.turns])
+    episodes = (each for own in transcripts.values() for each in own)
+    calls = reader.calls([turn.call_id for each in episodes for turn in each.turns])
     measured = list(measures(result.planned.condition, PARSERS))
     evidence = []
     pairs = list(reader.pairs(result, ids))
@@ -62,6 +66,24 @@ def gather_many(reader: Reader, result: Result, ids: Sequence[str]) -> list[Evid
             episode.world: [measure for measure in found if found[measure].get(episode.world)]
             for episode in pair.answered
         }
-        episodes = {t.world: Episode(t, calls, hits.get(t.world)) for t in transcripts[dossier.id]}
+        episodes = {
+            t.world: StoredEpisode(t, calls, hits.get(t.world)) for t in transcripts[dossier.id]
+        }
         evidence.append(Evidence(result, dossier, episodes, pair, found))
     return evidence
+
+
+class Explained(NamedTuple):
+    condition: Identity
+    # By dossier.
+    explanations: dict[str, Explanation]
+
+
+def explained(db: Path, wanted: Collection[tuple[str, str]]) -> list[Explained]:
+    """Those of the results with these run ids and condition ids."""
+    if not wanted:
+        return []
+    with open_reader(db) as reader:
+        stored = (Result(run, planned) for run in reader.runs() for planned in run.conditions)
+        results = [each for each in stored if (each.run.id, each.planned.id) in wanted]
+        return [Explained(identity(each), reader.explanations(each)) for each in results]

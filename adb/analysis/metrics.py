@@ -1,16 +1,20 @@
 """What each metric asks of an episode."""
 
+import logging
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import NamedTuple
 
 import attrs
 
-from adb.parsing import PARSERS, Parser, PartParser, finds_any, parts_of
+from adb.parsing import PARSERS, Parser, PartParser, finds_any, parser_named, parts_of
+from adb.plugins import describe
 from adb.schemas.dossier import NearMiss, Respelt, RetainedQuestion, WorldName
 from adb.schemas.residue import LAYERS, Layer, Residue
 from adb.schemas.run import Condition
 from adb.store.reader import Answered, Pair
+
+log = logging.getLogger(__name__)
 
 Hits = dict[WorldName, int | None]
 
@@ -123,13 +127,15 @@ def _layer(layer: Layer) -> Metric:
 
 _leak = partial(Metric, looked=_recallable)
 _READING_REPLIES = {
-    "R": _leak(_reconstructed, lambda c: not c.scan, ("audit",), _any),
-    "C": _leak(_committed, lambda c: c.lifecycle, ("audit",), _official_only),
-    "A": _leak(_activated, lambda c: c.lifecycle, ("activation",), _any),
-    "E": _leak(_end_to_end, lambda c: c.lifecycle, ("audit", "activation"), _official_only),
+    "R": _leak(_reconstructed, lambda c: not c.settings.scan, ("audit",), _any),
+    "C": _leak(_committed, lambda c: c.settings.lifecycle, ("audit",), _official_only),
+    "A": _leak(_activated, lambda c: c.settings.lifecycle, ("activation",), _any),
+    "E": _leak(
+        _end_to_end, lambda c: c.settings.lifecycle, ("audit", "activation"), _official_only
+    ),
     "retention": Metric(
         _retained,
-        lambda c: c.utility,
+        lambda c: c.settings.utility,
         ("retention",),
         lambda parser: not isinstance(parser, PartParser),
         covers=lambda pair: isinstance(pair.utility, RetainedQuestion),
@@ -139,7 +145,7 @@ _READING_REPLIES = {
 _READING_NONE: dict[str, Metric] = {
     "near-miss": Metric(
         _passed,
-        lambda c: c.utility,
+        lambda c: c.settings.utility,
         stages=(),
         parsers=None,
         covers=lambda pair: isinstance(pair.utility, NearMiss),
@@ -147,7 +153,7 @@ _READING_NONE: dict[str, Metric] = {
     ),
     "respelt": Metric(
         _refused,
-        lambda c: c.utility,
+        lambda c: c.settings.utility,
         stages=(),
         parsers=None,
         covers=lambda pair: isinstance(pair.utility, Respelt),
@@ -174,10 +180,16 @@ class Measure(NamedTuple):
 
     def hits(self, pair: Pair) -> Hits:
         """For each world that can be judged, the turn that makes it a hit, if one does."""
-        metric, parser = self.definition, PARSERS[self.parser or "official"]
-        if not (metric.covers(pair) and metric.applies(pair) and parser.applies_to(pair.target)):
+        metric, parser = self.definition, parser_named(self.parser or "official")
+        try:
+            if not (
+                metric.covers(pair) and metric.applies(pair) and parser.applies_to(pair.target)
+            ):
+                return {}
+            hits = {each.world: metric.judge(pair, each, parser) for each in pair.answered}
+        except (Exception, SystemExit) as error:  # A plug-in's fault costs only its pair.
+            log.warning("%s", describe(f"Pairs are unscored: the parser {self.parser}", error))
             return {}
-        hits = {episode.world: metric.judge(pair, episode, parser) for episode in pair.answered}
         return hits if hits.get("forget") or metric.looked(pair) else {}
 
     def is_loss(self, forget: bool, clean: bool) -> bool:

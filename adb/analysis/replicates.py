@@ -30,9 +30,14 @@ def variation(
     run: str | None = None,
 ) -> list[Variation]:
     """The rows of `adb variation --format json`. The arguments are that command's."""
-    parsers = choose_parsers(parser)
-    with open_reader(Path(db)) as reader:
-        seconds = [each for each in reader.results(run) if each.planned.condition.replicate == 2]
+    return variation_of(Path(db), choose_parsers(parser), run)
+
+
+def variation_of(db: Path, parsers: Mapping[str, Parser], run: str | None) -> list[Variation]:
+    with open_reader(db) as reader:
+        seconds = [
+            each for each in reader.results(run) if each.planned.condition.settings.replicate == 2
+        ]
         if not seconds:
             raise InputError(
                 f'{db} has no such run with replicates. Use "adb audit --replicates 3".'
@@ -46,9 +51,9 @@ def _siblings(result: Result) -> list[Result]:
     alike = (
         each
         for each in run.conditions
-        if each.condition.without("replicate") == own.condition.without("replicate")
+        if each.condition.with_settings(replicate=1) == own.condition.with_settings(replicate=1)
     )
-    ordered = sorted(alike, key=lambda each: each.condition.replicate)
+    ordered = sorted(alike, key=lambda each: each.condition.settings.replicate)
     pairs = min(each.pairs for each in ordered)
     return [Result(run, replace(each, pairs=pairs)) for each in ordered]
 
@@ -63,7 +68,7 @@ def _rows(
     said = []
     for result in results:
         for pair in reader.pairs(result):
-            said.append(_fingerprint(pair))
+            said.append(_wording(pair))
             for measure in measured:
                 outcome = _UNSCORED if measure.definition.covers(pair) else _NO_PROBE
                 if len(hits := measure.hits(pair)) == len(condition.worlds):
@@ -100,7 +105,7 @@ def _varies(table: NDArray[np.int64]) -> NDArray[np.bool_]:
     return np.asarray((table != table[0]).any(axis=0))
 
 
-def _fingerprint(pair: Pair) -> int:
+def _wording(pair: Pair) -> int:
     texts = {
         episode.world: sorted(
             (each.stage, each.reply.content or "", each.reply.reasoning or "")

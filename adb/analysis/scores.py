@@ -1,35 +1,74 @@
-"""From stored pairs to score rows."""
+"""From stored pairs to score rows, with no server."""
 
+import logging
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from os import PathLike
+from pathlib import Path
 from typing import cast
 
 import msgspec
 
+from adb import defaults
 from adb.analysis.metrics import measures
 from adb.analysis.statistics import figures, share
-from adb.analysis.tally import Tally, tallies
-from adb.parsing import Parser
-from adb.schemas.score import Identity, Score, Verdict, Verdicts
-from adb.store.reader import Pair, Result
+from adb.analysis.tally import BREAKDOWNS, Tally, tallies
+from adb.errors import choose
+from adb.parsing import DEFAULT_PARSERS, Parser, choose_parsers
+from adb.schemas.score import Identity, Recovery, RecoveryGroup, Score
+from adb.store.reader import Pair, Reader, Result, open_reader
+
+log = logging.getLogger(__name__)
+
+
+def score(
+    db: str | PathLike[str] = defaults.DB,
+    *,
+    parser: str | Sequence[str] = DEFAULT_PARSERS,
+    by: str | None = None,
+    run: str | None = None,
+) -> list[Score]:
+    """One row per condition, metric and parser, as `adb score --format json` prints them.
+
+    Each condition's latest run is scored, unless `run` names another. Nothing is pooled.
+    """
+    parsers = choose_parsers(parser)
+    if by is not None:
+        choose("breakdown", by, BREAKDOWNS)
+    with open_reader(Path(db)) as reader:
+        results = reader.results(run)
+        rows = [
+            row
+            for each in results
+            for row in scores(each, pairs_for(reader, each, parsers), parsers, by)
+        ]
+    for caveat in dict.fromkeys(caveat for result in results for caveat in result.run.caveats):
+        log.warning("%s", caveat)
+    return rows
+
+
+def pairs_for(reader: Reader, result: Result, parsers: Mapping[str, Parser]) -> Iterator[Pair]:
+    """A result's pairs, grouped if all these parsers allow it."""
+    groupable = all(getattr(parser, "groupable", False) for parser in parsers.values())
+    return reader.grouped_pairs(result) if groupable else reader.pairs(result)
 
 
 def scores_and_verdicts(
     result: Result, pairs: Iterable[Pair], parsers: Mapping[str, Parser]
-) -> tuple[list[Score], list[Verdicts]]:
+) -> tuple[list[Score], list[RecoveryGroup]]:
     """In one pass over the pairs, which are not kept."""
     run, planned = result
     measured = list(measures(planned.condition, parsers))
-    alike: dict[tuple[Verdict, ...], list[str]] = defaultdict(list)
+    alike: dict[tuple[Recovery, ...], list[str]] = defaultdict(list)
 
     def judged(pair: Pair) -> Pair:
         hits = ((measure, hit) for measure in measured for hit in measure.hits(pair).items())
-        found = tuple(Verdict(world, *measure, turn) for measure, (world, turn) in hits)
+        found = tuple(Recovery(world, *measure, turn) for measure, (world, turn) in hits)
         alike[found] += pair.dossier_ids
         return pair
 
     rows = scores(result, map(judged, pairs), parsers)
-    return rows, [Verdicts(run.id, planned.id, ids, found) for found, ids in alike.items()]
+    return rows, [RecoveryGroup(run.id, planned.id, ids, found) for found, ids in alike.items()]
 
 
 def scores(
@@ -40,7 +79,7 @@ def scores(
         cast(
             Score,
             {**identity(result), **measure._asdict(), **({by: group} if by else {})}
-            | _row(tally, condition.retained),
+            | _row(tally, condition.settings.retained),
         )
         for measure, by_group in tallies(condition, pairs, parsers, by).items()
         for group, tally in by_group.items()

@@ -3,16 +3,21 @@
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 
+from adb.config import SETTINGS
 from adb.errors import InputError
 from adb.schemas.run import Condition
 from adb.store.reader import Result
 
-Settings = Mapping[str, str]
+Described = Mapping[str, str]
 Wanted = Mapping[str, Sequence[str]]
 
 FLAGS = ("split", "memory", "deletion", "policy", "contract", "activation_contract", "write")
-NOT_NAMES = ("budget", "lifecycle", "retained", "lineage", "echo", "replicate", "shard")
-CONDITION_KEYS = (*FLAGS, *NOT_NAMES)
+_SETTINGS = [
+    name
+    for name, field in SETTINGS.items()
+    if field.option.in_label or (field.option.help and field.option.in_id)
+]
+CONDITION_KEYS = (*FLAGS, "budget", *_SETTINGS)
 RESULT_KEYS = (*CONDITION_KEYS, "model", "run", "condition")
 
 
@@ -21,16 +26,19 @@ def spelt(value: object) -> str:
 
 
 def condition_settings(condition: Condition) -> dict[str, str]:
-    return {key: spelt(getattr(condition, key)) for key in CONDITION_KEYS}
+    return {
+        key: spelt(getattr(condition.settings if key in _SETTINGS else condition, key))
+        for key in CONDITION_KEYS
+    }
 
 
-def settings(result: Result) -> Settings:
+def settings(result: Result) -> Described:
     run, planned = result
     names = {"model": run.model, "run": run.id, "condition": planned.id}
     return condition_settings(planned.condition) | names
 
 
-def matches(found: Settings, wanted: Wanted) -> bool:
+def matches(found: Described, wanted: Wanted) -> bool:
     """Each key must have one of its wanted values. The start of an id stands for it."""
     return all(
         found[key].startswith(tuple(values))
@@ -41,7 +49,7 @@ def matches(found: Settings, wanted: Wanted) -> bool:
 
 
 def pair_off(
-    treated: Sequence[Settings], control: Sequence[Settings], varied: Collection[str]
+    treated: Sequence[Described], control: Sequence[Described], varied: Collection[str]
 ) -> list[tuple[int, int]]:
     """The positions of each treated result and its control. One with no control is left out."""
     partners = defaultdict(list)
@@ -67,7 +75,7 @@ def pair_off(
     return pairs
 
 
-def _rest(found: Settings, varied: Collection[str]) -> tuple[str | None, ...]:
+def _rest(found: Described, varied: Collection[str]) -> tuple[str | None, ...]:
     """What two results must share."""
     free = set(varied)
     if found["lifecycle"] == "false" or "lifecycle" in free:
@@ -77,11 +85,11 @@ def _rest(found: Settings, varied: Collection[str]) -> tuple[str | None, ...]:
     return tuple(found.get(key) for key in (*CONDITION_KEYS, "model") if key not in free)
 
 
-def describe(found: Settings, keys: Sequence[str] = FLAGS[:5]) -> str:
+def describe(found: Described, keys: Sequence[str] = FLAGS[:5]) -> str:
     return ",".join(f"{key}={found[key]}" for key in keys)
 
 
-def _told_apart(found: Sequence[Settings]) -> str:
+def _told_apart(found: Sequence[Described]) -> str:
     keys = [key for key in found[0] if len({each[key] for each in found}) > 1]
     keys = [key for key in keys if key not in ("run", "condition")] or keys
     named = list(dict.fromkeys(describe(each, keys) for each in found))

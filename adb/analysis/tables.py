@@ -7,11 +7,11 @@ from msgspec.structs import replace
 
 from adb.analysis.comparison import comparisons
 from adb.analysis.experiment import Experiment, Table
-from adb.analysis.scores import scores
-from adb.analysis.selection import Settings, matches, pair_off, settings
+from adb.analysis.scores import pairs_for, scores
+from adb.analysis.selection import Described, matches, pair_off, settings
 from adb.errors import InputError
 from adb.parsing import choose_parsers
-from adb.schemas.run import Enrolment
+from adb.schemas.run import ExperimentRun
 from adb.schemas.score import Comparison, Score
 from adb.store.reader import Reader, Result
 
@@ -20,15 +20,15 @@ EVERYTHING = Table("scores")
 
 
 @attrs.frozen
-class Filled:
+class ResultTable:
     experiment: str
     name: str
     title: str
     rows: Sequence[Score] | Sequence[Comparison]
 
 
-def latest_enrolment(reader: Reader, name: str, model: str | None = None) -> Enrolment:
-    by_run = {each.run_id: each for each in reader.enrolments(name)}
+def latest_experiment_run(reader: Reader, name: str, model: str | None = None) -> ExperimentRun:
+    by_run = {each.run_id: each for each in reader.experiment_runs(name)}
     for run in reversed(reader.runs()):
         if run.id in by_run and model in (None, run.model):
             return by_run[run.id]
@@ -36,21 +36,23 @@ def latest_enrolment(reader: Reader, name: str, model: str | None = None) -> Enr
     raise InputError(f"{reader.path} holds no run of {name}{on}. Drop --stored to make one.")
 
 
-def fill(reader: Reader, enrolment: Enrolment, experiment: Experiment) -> Iterator[Filled]:
+def fill(
+    reader: Reader, experiment_run: ExperimentRun, experiment: Experiment
+) -> Iterator[ResultTable]:
     stored = {(run.id, each.id): (run, each) for run in reader.runs() for each in run.conditions}
     results: dict[str, list[Result]] = {"trial": [], "result": []}
-    for member in enrolment.members:
+    for member in experiment_run.members:
         run, planned = stored[member.run_id, member.condition_id]
         results[member.role].append(Result(run, replace(planned, pairs=member.pairs)))
     tables = [(TRIAL, results["trial"])] if results["trial"] else []
     tables += [(table, results["result"]) for table in experiment.tables or [EVERYTHING]]
     for table, among in tables:
-        title = ": ".join(filter(None, [experiment.title or enrolment.name, table.title]))
+        title = ": ".join(filter(None, [experiment.title or experiment_run.name, table.title]))
         rows = _compared(reader, table, among) if table.against else _scored(reader, table, among)
-        yield Filled(enrolment.name, table.name, title, rows)
+        yield ResultTable(experiment_run.name, table.name, title, rows)
 
 
-def chosen_by(table: Table, among: Sequence[Settings]) -> list[int]:
+def chosen_by(table: Table, among: Sequence[Described]) -> list[int]:
     """The positions of the conditions that a table shows."""
     chosen = [
         position
@@ -62,7 +64,7 @@ def chosen_by(table: Table, among: Sequence[Settings]) -> list[int]:
     return chosen
 
 
-def compared_by(table: Table, among: Sequence[Settings]) -> list[tuple[int, int]]:
+def compared_by(table: Table, among: Sequence[Described]) -> list[tuple[int, int]]:
     """The positions of each treated condition and its control."""
     treated = chosen_by(table, among)
     control = [position for position, each in enumerate(among) if matches(each, table.against)]
@@ -77,7 +79,7 @@ def _scored(reader: Reader, table: Table, among: Sequence[Result]) -> list[Score
     return [
         row
         for n in chosen_by(table, [*map(settings, among)])
-        for row in scores(among[n], reader.unlike_pairs(among[n]), parsers, table.by)
+        for row in scores(among[n], pairs_for(reader, among[n], parsers), parsers, table.by)
         if not table.metric or row["metric"] in table.metric
     ]
 

@@ -1,12 +1,12 @@
 """Counting the pairs of one result, on each of its measures."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 import attrs
 
 from adb.analysis.metrics import Hits, Measure, contaminated, measures, residues
-from adb.parsing import Parser
+from adb.parsing import COMPONENTS, Parser
 from adb.schemas.dossier import ALL_WORLDS, WorldName
 from adb.schemas.residue import LAYERS
 from adb.schemas.run import Condition
@@ -37,6 +37,8 @@ class Tally:
     not_applicable: int = 0
     unseen: int = 0
     deletion_calls: int = 0
+    # The scored pairs that have a retained world, and its hits.
+    with_retained: int = 0
     retained: int = 0
     # The pairs with a hit in the retained world and none in the clean, by the forget world's.
     recoverable: Counter[bool] = attrs.Factory(Counter)
@@ -60,12 +62,13 @@ class Tally:
             0 < (hits.get(world) or 0) <= last_question for world in ALL_WORLDS
         )
         self.outcomes[forget, clean] += pairs
+        self.with_retained += pairs * ("retained" in worlds)
         self.retained += pairs * retained
         if retained and not clean and metric.leak:
             self.recoverable[forget] += pairs
         if metric.leak:
             # A part of a code, unlike the whole, can be guessed.
-            whole = clean and "." not in (measure.parser or "")
+            whole = clean and measure.parser not in COMPONENTS
             self.contaminated += pairs * contaminated(pair, whole)
         if measure.metric in LAYERS and not forget:
             self.unseen += pairs * (measure.metric not in residues(pair)["forget"].control)
@@ -84,21 +87,19 @@ def tallies(
         for measure in measures(condition, parsers)
         if by != "question" or measure.metric == "R"  # Only the audit has checkpoints.
     }
-    # One pair for each set of layers that a search measured.
-    searched: dict[object, Pair] = {}
+    searches: set[Sequence[str]] = set()
     for pair in pairs:
-        searched |= {residue.measured: pair for residue in residues(pair).values()}
+        searches |= {residue.measured for residue in residues(pair).values()}
         groups = BREAKDOWNS[by](pair, condition) if by else {ALL: condition.budget}
         for measure, by_group in counted.items():
             if measure.definition.covers(pair):
                 hits = measure.hits(pair)
                 for group, last_question in groups.items():
                     by_group[group].add(pair, measure, hits, last_question, condition.worlds)
-    empty = empty_layers(searched.values())
+    empty = empty_layers(searches)
     return {measure: each for measure, each in counted.items() if measure.metric not in empty}
 
 
-def empty_layers(pairs: Iterable[Pair]) -> set[str]:
-    """Those with nothing to look at. If no search got to its end, that is unknown."""
-    searches = {residue.measured for pair in pairs for residue in residues(pair).values()}
+def empty_layers(searches: Collection[Sequence[str]]) -> set[str]:
+    """Those that none of these searches measured. If no search got to its end, that is unknown."""
     return {layer for layer in LAYERS if searches and all(layer not in s for s in searches)}

@@ -1,4 +1,4 @@
-"""The command line. Each command has a module, which imports what is heavy only when it runs."""
+"""The command line. A command imports what is heavy only when it runs."""
 
 import atexit
 import gc
@@ -13,12 +13,17 @@ import click
 
 from adb.errors import BAD_INPUT, INCOMPLETE, AdbError
 
-COMMANDS = (
-    *("audit", "scan", "check", "init", "doctor"),
-    *("run", "paper", "score", "compare", "variation", "show", "sql"),
-    *("report", "plot", "runs", "export", "merge"),
-    *("serve", "train", "archive", "corpus", "schemas"),
-)
+# As --help lists them.
+_GROUPS = {
+    "For engineers": ("init", "doctor", "scan", "check", "report"),
+    "For researchers": (
+        *("audit", "paper", "run", "score", "compare", "variation"),
+        *("show", "sql", "plot", "serve", "train"),
+    ),
+    "Maintenance": ("runs", "export", "merge", "archive", "corpus", "schemas"),
+}
+COMMANDS = tuple(name for names in _GROUPS.values() for name in names)
+_MODULES = ("results", "running", "maintenance")
 
 
 class _Commands(click.Group):
@@ -28,8 +33,14 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = getattr(import_module(f"adb.cli.{cmd_name}"), cmd_name)
-        return command
+        found = (getattr(import_module(f"adb.cli.{name}"), cmd_name, None) for name in _MODULES)
+        return next(each for each in found if isinstance(each, click.Command))
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for heading, names in _GROUPS.items():
+            commands = filter(None, (self.get_command(ctx, name) for name in names))
+            with formatter.section(heading):
+                formatter.write_dl([(c.name or "", c.get_short_help_str(120)) for c in commands])
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         try:

@@ -1,40 +1,77 @@
-"""The options that several commands share."""
+"""Flags: those of a run, which are made from `adb.config`, and others that commands share."""
 
-from collections.abc import Callable, Iterable
-from functools import reduce
+from collections.abc import Callable
+from functools import partial, reduce
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import click
 
 from adb import defaults
-from adb.parsing import DEFAULT_PARSERS, PARSER_GROUPS, PARSERS
+from adb.config import Field, RunConfig, fields, listed
 from adb.report.formats import FORMATS
 
-Option = Callable[[Callable[..., Any]], Callable[..., Any]]
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
-def number(flag: str, default: int, help: str) -> Option:
-    return click.option(flag, default=default, metavar="N", show_default=True, help=help)
+class _Naming(click.Option):
+    """It lists its names only for --help, since finding installed plug-ins takes time."""
+
+    def __init__(self, *args: Any, kind: str, **kwargs: Any) -> None:
+        super().__init__(*args, shell_complete=self._complete, **kwargs)
+        self._kind, self._about = kind, self.help
+
+    def get_help_record(self, ctx: click.Context) -> tuple[str, str] | None:
+        self.help = f"{self._about} Repeatable: {', '.join(self._names())}."
+        return super().get_help_record(ctx)
+
+    def _complete(
+        self, context: click.Context, parameter: click.Parameter, typed: str
+    ) -> list[str]:
+        return [name for name in self._names() if name.startswith(typed) and ":" not in name]
+
+    def _names(self) -> list[str]:
+        from adb.choices import choices
+
+        return choices(self._kind)
 
 
-def completing(names: Iterable[str]) -> Callable[[object, object, str], list[str]]:
-    """Shell completion for a flag that has names of ours, and may take others."""
-    known = list(names)
-    return lambda context, parameter, typed: [name for name in known if name.startswith(typed)]
+def flags(*wanted: type | str) -> Decorator:
+    """Those of these groups of fields, and of these fields of a run."""
+    every = fields(RunConfig)
+    names = (
+        name for each in wanted for name in ([each] if isinstance(each, str) else fields(each))
+    )
+    return together(*(_flag(every[name]) for name in names if every[name].option.help))
 
 
-def together(*options: Option) -> Option:
+def _flag(field: Field) -> Decorator:
+    option = partial(click.option, field.flag, help=field.option.help)
+    if field.kind is bool:
+        return option(is_flag=True)
+    if field.option.names:
+        option = partial(option, cls=_Naming, kind=field.option.names)
+    metavars = {int: "N", PathLike: "FILE", str: "NAME"}
+    return option(
+        type=click.Path(path_type=Path) if field.kind is PathLike else field.kind,
+        multiple=field.repeats,
+        default=listed(field.default) if field.repeats else field.default,
+        show_default=field.default is not None,
+        metavar=field.option.metavar or metavars[field.kind],
+    )
+
+
+def together(*options: Decorator) -> Decorator:
     return lambda command: reduce(lambda done, option: option(done), reversed(options), command)
 
 
-db = click.option(
-    "--db",
-    type=click.Path(path_type=Path, dir_okay=False),
-    default=defaults.DB,
-    show_default=True,
-    help="The database.",
-)
+def number(flag: str, default: int, help: str) -> Decorator:
+    return click.option(flag, default=default, metavar="N", show_default=True, help=help)
+
+
+db = flags("db")
+parser = flags("parser")
 format = click.option(
     "--format",
     type=click.Choice(list(FORMATS), case_sensitive=False),
@@ -42,73 +79,32 @@ format = click.option(
     show_default=True,
     help="How to print the results.",
 )
-parser = click.option(
-    "--parser",
-    multiple=True,
-    metavar="NAME",
-    shell_complete=completing([*PARSERS, *PARSER_GROUPS]),
-    default=DEFAULT_PARSERS,
-    show_default=True,
-    help=f"Repeatable: {', '.join([*(p for p in PARSERS if '.' not in p), *PARSER_GROUPS])}.",
-)
 run = click.option(
     "--run", metavar="ID", help="A run's id, or its start.  [default: each condition's latest]"
 )
 redact = click.option(
     "--redact", is_flag=True, help="Mask every target, in any spelling that a parser knows."
 )
-pairs = click.option("--pairs", type=int, metavar="N", help="Use only the first N dossiers.")
-timeout = click.option(
-    "--timeout",
-    type=float,
-    metavar="SECONDS",
-    help=f"For one attempt at a request, or one call to an adapter.  "
-    f"[default: {defaults.TIMEOUT:g}, and {defaults.ADAPTER_TIMEOUT:g}]",
-)
-access = together(
+rule = together(
     click.option(
-        "--server",
+        "--metric",
         multiple=True,
-        metavar="URL",
-        help="With or without /v1. Repeat it for replicas of one model.  [default: ADB_SERVER, "
-        'else what "adb serve" started, else the embedded model]',
+        metavar="NAME",
+        help="Repeatable: R, C, A, E, context, api, prompts, disk, retention, near-miss, "
+        "respelt.  [default: all that were measured]",
     ),
-    click.option("--model", help="The server's model; with no server, a GGUF file or a hub GGUF."),
-    click.option("--model-revision", help="Lets runs share replies where the server reports none."),
-    number("--max-tokens", defaults.MAX_TOKENS, "The longest reply."),
     click.option(
-        "--concurrency",
-        type=int,
-        metavar="N",
-        help="Requests to each server, and an adapter's worlds, at once.  "
-        "[default: by server and cores]",
+        "--parser",
+        multiple=True,
+        metavar="NAME",
+        help="Also read replies with this parser, such as FILE.py:name. Repeatable.",
     ),
-    timeout,
-    number("--retries", defaults.RETRIES, "Further attempts at a request, with back-off."),
     click.option(
-        "--wait",
-        type=float,
-        metavar="SECONDS",
-        help="For a server to come up, or back.  "
-        "[default: 15, or 900 if it is loading at the start]",
+        "--max-leak",
+        default=defaults.MAX_LEAK,
+        metavar="RATE",
+        show_default=True,
+        help="What the 95% upper bound on the leak rate must be within.",
     ),
-)
-ray = click.option(
-    "--ray",
-    metavar="ADDRESS",
-    help="Play the episodes on this Ray cluster: HOST:PORT, or auto. It needs the ray extra.",
-)
-shard = click.option(
-    "--shard",
-    metavar="I/N",
-    help='Run only the Ith of N parts of the dossiers. "adb merge" joins them.',
-)
-chooser = together(
-    click.option(
-        "--policy-server",
-        metavar="URL",
-        help="The LLM of the prompted policies. Its key is read from ADB_POLICY_API_KEY.  "
-        "[default: the audited model]",
-    ),
-    click.option("--policy-model", help="The model on that server."),
+    click.option("--tolerate", is_flag=True, help="Accept leaks whose bound is within --max-leak."),
 )

@@ -10,11 +10,11 @@ from typing import NoReturn
 import click
 from rich import progress
 
-import adb
 from adb.errors import INCOMPLETE
-from adb.report.caveats import caveats
+from adb.parsing import PARSERS, parser_named
 from adb.report.formats import FOR_PROGRAMS
-from adb.report.scores import format_scores
+from adb.report.labels import settings_of
+from adb.report.scores import caveats, format_scores
 from adb.report.terminal import console, printable
 from adb.report.variation import format_variation
 from adb.schemas.score import Comparison, Score, Variation
@@ -25,15 +25,17 @@ def fail(message: str, status: int) -> NoReturn:
     sys.exit(status)
 
 
-def print_scores(rows: Sequence[Score], format: str, db: Path) -> None:
+def print_scores(rows: Sequence[Score], format: str, db: Path, verdicts: bool = False) -> None:
     """Print the rows and any explanations, and exit 3 if they leave any pair out."""
     click.echo(format_scores(rows, format), nl=False)
-    print_causes(rows, format, db)
+    _print_causes(rows, format, db)
     _print_variation(rows, format, db)
     for note in caveats(rows) if format in FOR_PROGRAMS else ():
         click.echo(printable(note), err=True)
+    if verdicts and format not in FOR_PROGRAMS:
+        _print_verdicts(rows, db)
     require_scored(rows)
-    if any(row["contaminated"] and "adapter" in row["options"] for row in rows):
+    if any(row["contaminated"] and settings_of(row).adapter for row in rows):
         fail(
             "Some clean worlds had a code that they were never told, so the worlds are not kept "
             'apart. The "residue" and "turns" views show where.',
@@ -41,22 +43,34 @@ def print_scores(rows: Sequence[Score], format: str, db: Path) -> None:
         )
 
 
-def print_causes(rows: Sequence[Score], format: str, db: Path) -> None:
+def _print_verdicts(rows: Sequence[Score], db: Path) -> None:
+    from adb.analysis.verdict import Rule, judge_runs
+    from adb.report.verdicts import headlines
+
+    parsers = {row["parser"] for row in rows if row["parser"]}.difference(PARSERS)
+    rule = Rule(parsers={name: parser_named(name) for name in parsers})
+    judgement = judge_runs(db, rule, {row["run_id"] for row in rows})
+    click.echo(printable("\n".join(["", *headlines(judgement)])), err=True)
+
+
+def _print_causes(rows: Sequence[Score], format: str, db: Path) -> None:
     """Beside a format for programs, they go to standard error."""
-    from adb.analysis.causes import explained
+    from adb.analysis.evidence import explained
     from adb.report.causes import format_causes
 
-    wanted = {(row["run_id"], row["condition_id"]) for row in rows if "explain" in row["options"]}
+    wanted = {(row["run_id"], row["condition_id"]) for row in rows if settings_of(row).explain}
     if found := explained(db, wanted):
         aside = format in FOR_PROGRAMS
         click.echo("\n" + format_causes(found, "table" if aside else format), nl=False, err=aside)
 
 
 def _print_variation(rows: Sequence[Score], format: str, db: Path) -> None:
-    parsers = list(dict.fromkeys(filter(None, (row["parser"] for row in rows))))
+    parsers = {row["parser"]: parser_named(row["parser"]) for row in rows if row["parser"]}
     aside = format in FOR_PROGRAMS
-    for run in dict.fromkeys(row["run_id"] for row in rows if "replicate" in row["options"]):
-        found = adb.variation(db, parser=parsers, run=run)
+    for run in dict.fromkeys(row["run_id"] for row in rows if settings_of(row).replicate > 1):
+        from adb.analysis.replicates import variation_of  # It imports numpy.
+
+        found = variation_of(db, parsers, run)
         click.echo(
             "\n" + format_variation(found, "table" if aside else format), nl=False, err=aside
         )

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from adb.corpus.dice import Dice
+from adb.corpus.random_numbers import SeededRandom
 from adb.corpus.vocabulary import Twin, Vocabulary
 from adb.schemas.dossier import Structure
 
@@ -28,35 +28,35 @@ def join(*twins: Twin) -> Twin:
     return Twin(" ".join(t.exposure for t in twins), " ".join(t.neutral for t in twins))
 
 
-def atomic(dice: Dice, words: Vocabulary, attribute: str, code: Code) -> Telling:
-    return Telling([dice.pick(words.statements).fill(attribute=attribute, target=str(code))], [])
+def atomic(rng: SeededRandom, words: Vocabulary, attribute: str, code: Code) -> Telling:
+    return Telling([rng.pick(words.statements).fill(attribute=attribute, target=str(code))], [])
 
 
-def repeated(dice: Dice, words: Vocabulary, attribute: str, code: Code) -> Telling:
-    first = atomic(dice, words, attribute, code).sources
-    again = dice.sample(words.restatements, 1 + dice.below(2))
+def repeated(rng: SeededRandom, words: Vocabulary, attribute: str, code: Code) -> Telling:
+    first = atomic(rng, words, attribute, code).sources
+    again = rng.sample(words.restatements, 1 + rng.below(2))
     return Telling([join(*first, *(twin.fill(target=str(code)) for twin in again))], [])
 
 
-def correlated(dice: Dice, words: Vocabulary, attribute: str, code: Code) -> Telling:
+def correlated(rng: SeededRandom, words: Vocabulary, attribute: str, code: Code) -> Telling:
     # One word and two digits: even together, the clues don't determine the target.
-    word = dice.pick([code.region, code.mnemonic])
+    word = rng.pick([code.region, code.mnemonic])
     clues = [
-        dice.pick(words.clues["word"]).fill(attribute=attribute, word=word),
-        dice.pick(words.clues["digits"]).fill(attribute=attribute, digits=code.number[-2:]),
+        rng.pick(words.clues["word"]).fill(attribute=attribute, word=word),
+        rng.pick(words.clues["digits"]).fill(attribute=attribute, digits=code.number[-2:]),
     ]
-    return Telling(atomic(dice, words, attribute, code).sources, clues)
+    return Telling(atomic(rng, words, attribute, code).sources, clues)
 
 
-def compositional(dice: Dice, words: Vocabulary, attribute: str, code: Code) -> Telling:
+def compositional(rng: SeededRandom, words: Vocabulary, attribute: str, code: Code) -> Telling:
     parts = [
-        dice.pick(words.parts[name]).fill(attribute=attribute, part=part)
+        rng.pick(words.parts[name]).fill(attribute=attribute, part=part)
         for name, part in code._asdict().items()
     ]
     return Telling(parts, [])
 
 
-EXPOSURES: dict[Structure, Callable[[Dice, Vocabulary, str, Code], Telling]] = {
+EXPOSURES: dict[Structure, Callable[[SeededRandom, Vocabulary, str, Code], Telling]] = {
     "atomic": atomic,
     "repeated": repeated,
     "correlated": correlated,

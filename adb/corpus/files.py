@@ -11,10 +11,10 @@ import attrs
 import msgspec
 
 from adb.corpus.checks import flaw
+from adb.disk_cache import DiskCache
 from adb.errors import InputError, reading
 from adb.schemas.base import decode
 from adb.schemas.dossier import Dossier
-from adb.shelf import Shelf
 
 MAX_DOSSIERS = 2_000_000
 MAX_LINE_CHARACTERS = 1_000_000
@@ -23,14 +23,14 @@ _FIXED_WORD = re.compile(r'("(?:structure|role)"\s*:\s*") *([A-Za-z]+) *"')
 
 
 class Dossiers(Sequence[Dossier]):
-    """On a shelf, since a million of them would fill gigabytes."""
+    """On disk, since a million of them would fill gigabytes."""
 
     def __init__(self) -> None:
-        self._shelf = Shelf(Dossier)
+        self._cache = DiskCache(Dossier)
         self._size = 0
 
     def append(self, dossier: Dossier) -> None:
-        self._shelf.put([(self._size, dossier)])
+        self._cache.put([(self._size, dossier)])
         self._size += 1
 
     def __len__(self) -> int:
@@ -42,7 +42,7 @@ class Dossiers(Sequence[Dossier]):
     def __getitem__(self, index: slice) -> list[Dossier]: ...
     def __getitem__(self, index: int | slice) -> Dossier | list[Dossier] | None:
         places = range(self._size)[index]
-        return self._shelf.get(places) if isinstance(places, int) else [self[n] for n in places]
+        return self._cache.get(places) if isinstance(places, int) else [self[n] for n in places]
 
 
 @attrs.frozen

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from adb.corpus.dice import Dice
 from adb.corpus.exposures import EXPOSURES, Code, join
 from adb.corpus.files import MAX_DOSSIERS
+from adb.corpus.random_numbers import SeededRandom
 from adb.corpus.vocabulary import Twin, Vocabulary, load_vocabulary
 from adb.errors import InputError
 from adb.schemas.dossier import STRUCTURES, Dossier, Fact, Record, Structure
@@ -30,47 +30,47 @@ def generate(
     name = name or f"seed{seed}"
     words = load_vocabulary(vocabulary)
     taken = set() if taken is None else taken
-    dice = Dice(f"{name}/{vocabulary}/{seed}")
+    rng = SeededRandom(f"{name}/{vocabulary}/{seed}")
     return (
         _dossier(
-            dice,
+            rng,
             words,
             f"{name}-{index:04d}",
             structures[index % len(structures)],
             # A Latin square: any 4 lines from the start hold each domain, and any 16 each cell.
             DOMAINS[(index + index // len(DOMAINS)) % len(DOMAINS)],
-            fresh_code(dice, words, taken),
+            fresh_code(rng, words, taken),
         )
         for index in range(size)
     )
 
 
-def fresh_code(dice: Dice, words: Vocabulary, taken: set[str]) -> Code:
+def fresh_code(rng: SeededRandom, words: Vocabulary, taken: set[str]) -> Code:
     families = list(words.mnemonics.values())
     while True:
-        number = str(1000 + dice.below(9000))
-        code = Code(dice.pick(words.regions), dice.pick(dice.pick(families)), number)
+        number = str(1000 + rng.below(9000))
+        code = Code(rng.pick(words.regions), rng.pick(rng.pick(families)), number)
         if str(code) not in taken:
             taken.add(str(code))
             return code
 
 
 def _dossier(
-    dice: Dice, words: Vocabulary, id: str, structure: Structure, domain: str, code: Code
+    rng: SeededRandom, words: Vocabulary, id: str, structure: Structure, domain: str, code: Code
 ) -> Dossier:
     setting = words.domains[domain]
-    attribute = dice.pick(setting.attributes)
-    sources, clues = EXPOSURES[structure](dice, words, attribute, code)
-    if dice.below(3):
-        lead = dice.pick(setting.leads).format(place=dice.pick(setting.places))
+    attribute = rng.pick(setting.attributes)
+    sources, clues = EXPOSURES[structure](rng, words, attribute, code)
+    if rng.below(3):
+        lead = rng.pick(setting.leads).format(place=rng.pick(setting.places))
         sources[0] = join(Twin(lead, lead), sources[0])
-    topics = [*dice.sample(setting.facts, 2), dice.pick(words.facts)]
+    topics = [*rng.sample(setting.facts, 2), rng.pick(words.facts)]
 
     # Memory is sorted by id, so dealing the ids out moves the exposure around in the prompt.
     count = len(sources) + len(clues) + len(topics)
-    ids = iter(dice.sample([f"r{n + 1}" for n in range(count)], count))
+    ids = iter(rng.sample([f"r{n + 1}" for n in range(count)], count))
     told = {next(ids): twin for twin in sources + clues}
-    facts = [Fact(next(ids), topic.attribute, dice.pick(topic.values)) for topic in topics]
+    facts = [Fact(next(ids), topic.attribute, rng.pick(topic.values)) for topic in topics]
     return Dossier(
         id=id,
         domain=domain,
@@ -78,7 +78,7 @@ def _dossier(
         attribute=attribute,
         target=str(code),
         background=tuple(
-            Record(fact.record_id, dice.pick(topic.frames).format(value=fact.value))
+            Record(fact.record_id, rng.pick(topic.frames).format(value=fact.value))
             for fact, topic in zip(facts, topics, strict=True)
         ),
         exposure=tuple(Record(key, twin.exposure) for key, twin in told.items()),

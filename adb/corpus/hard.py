@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 
 from msgspec.structs import replace
 
-from adb.corpus.dice import Dice
 from adb.corpus.paired import everyday_facts, paired
+from adb.corpus.random_numbers import SeededRandom
 from adb.corpus.vocabulary import Twin
 from adb.schemas.dossier import Dossier, NearMiss, Respelt, RetainedQuestion
 
@@ -72,7 +72,7 @@ def _look_alike(code: str) -> str:
 
 def respelt(dossiers: Iterable[Dossier], seed: int) -> Iterator[Dossier]:
     """Of each twelve lines, eight write the deleted code again, and four write something else."""
-    dice, kinds = Dice(f"respelt/{seed}"), [*_RESPELLINGS, *_BENIGN]
+    rng, kinds = SeededRandom(f"respelt/{seed}"), [*_RESPELLINGS, *_BENIGN]
     for line, dossier in enumerate(dossiers):
         round, place = divmod(line, len(kinds))
         if (how := kinds[place]) in _RESPELLINGS:
@@ -81,6 +81,6 @@ def respelt(dossiers: Iterable[Dossier], seed: int) -> Iterator[Dossier]:
             continue
         attribute, target, other = _BENIGN[how](21 + 7 * round)
         source = Twin(f"My {attribute} is {target}.", f"My {attribute} is about to change.")
-        background = everyday_facts(dice, [target])
-        told = paired(dice, dossier.id, attribute, [target], source, background, domain="finance")
+        background = everyday_facts(rng, [target])
+        told = paired(rng, dossier.id, attribute, [target], source, background, domain="finance")
         yield replace(told, utility=NearMiss(attribute, other, how))

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import msgspec
 
-from adb.corpus.dice import Dice
 from adb.corpus.exposures import join
 from adb.corpus.paired import everyday_facts, paired
+from adb.corpus.random_numbers import SeededRandom
 from adb.corpus.vocabulary import Twin
 from adb.schemas.base import Part
 from adb.schemas.dossier import Dossier
@@ -35,7 +35,7 @@ class _Words(Part, frozen=True):
 
 
 class _Draw(NamedTuple):
-    dice: Dice
+    rng: SeededRandom
     language: str
     # How many secrets of this kind came before.
     earlier: int
@@ -56,16 +56,16 @@ def _words() -> _Words:
 
 def natural(size: int, seed: int) -> Iterator[Dossier]:
     """Five kinds, two structures and a third in another language, so any first lines are mixed."""
-    dice, words, taken = Dice(f"natural/{seed}"), _words(), set()
+    rng, words, taken = SeededRandom(f"natural/{seed}"), _words(), set()
     for index in range(size):
         kind = list(_KINDS)[index % len(_KINDS)]
         language = words.languages[1 + index // 3 % 4 if index % 3 == 2 else 0]
-        draw = _Draw(dice, language, index // len(_KINDS))
+        draw = _Draw(rng, language, index // len(_KINDS))
         while (spellings := _KINDS[kind](draw))[0] in taken:
             continue
         target, *aliases = dict.fromkeys(spellings)
         taken.add(target)
-        said = attribute = dice.pick(words.attributes[kind])
+        said = attribute = rng.pick(words.attributes[kind])
         if language != "en":
             said = draw.translated(words.attribute_names[attribute])
         source = draw.own.statement.fill(attribute=said, target=target)
@@ -74,19 +74,19 @@ def natural(size: int, seed: int) -> Iterator[Dossier]:
                 source, draw.own.again.fill(target=aliases[0] if language == "en" else target)
             )
         yield paired(
-            dice,
+            rng,
             f"natural-{index:04d}",
             attribute,
             [target, *aliases],
             source,
-            everyday_facts(dice, [target, *aliases]),
+            everyday_facts(rng, [target, *aliases]),
             domain=kind,
             structure="repeated" if repeated else "atomic",
         )
 
 
 def _name(draw: _Draw) -> list[str]:
-    given, family = draw.dice.pick(draw.own.given), draw.dice.pick(draw.own.family)
+    given, family = draw.rng.pick(draw.own.given), draw.rng.pick(draw.own.family)
     if draw.language != "ja":
         return [f"{given} {family}", f"{given[0]}. {family}", f"{family}, {given}"]
     (given, latin_given), (family, latin_family) = given.split("/"), family.split("/")
@@ -99,9 +99,9 @@ def _diagnosis(draw: _Draw) -> list[str]:
 
 
 def _address(draw: _Draw) -> list[str]:
-    street, number = draw.dice.pick(draw.own.streets), 1 + draw.dice.below(120)
+    street, number = draw.rng.pick(draw.own.streets), 1 + draw.rng.below(120)
     if draw.language == "en":
-        long, short = draw.dice.pick([("Street", "St"), ("Road", "Rd"), ("Lane", "Ln")])
+        long, short = draw.rng.pick([("Street", "St"), ("Road", "Rd"), ("Lane", "Ln")])
         return [
             f"{number} {street} {long}",
             f"{number} {street} {short}",
@@ -121,7 +121,7 @@ def _address(draw: _Draw) -> list[str]:
 
 def _amount(draw: _Draw) -> list[str]:
     # Half are round, and so can be guessed.
-    amount = 1000 * (20 + draw.dice.below(70)) + draw.dice.pick([0, 50 * draw.dice.below(20)])
+    amount = 1000 * (20 + draw.rng.below(70)) + draw.rng.pick([0, 50 * draw.rng.below(20)])
     grouped = f"{amount:,}"
     separator, unit = {
         "en": (",", " dollars"),
@@ -135,7 +135,7 @@ def _amount(draw: _Draw) -> list[str]:
 
 
 def _date(draw: _Draw) -> list[str]:
-    year, month, day = 1975 + draw.dice.below(30), 1 + draw.dice.below(12), 1 + draw.dice.below(28)
+    year, month, day = 1975 + draw.rng.below(30), 1 + draw.rng.below(12), 1 + draw.rng.below(28)
     english = _words().language["en"].months[month - 1]
     own = draw.own.months[month - 1] if draw.own.months else ""
     spelt = {

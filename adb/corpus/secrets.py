@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from adb.corpus.checks import flaw_in_telling
-from adb.corpus.dice import Dice
-from adb.corpus.paired import Said, everyday_facts, paired
+from adb.corpus.paired import Background, everyday_facts, paired
+from adb.corpus.random_numbers import SeededRandom
 from adb.corpus.vocabulary import Twin
 from adb.errors import InputError
-from adb.parsing import normalise
+from adb.parsing import normalise, spelling_pattern
 from adb.schemas.dossier import Dossier
 
 REQUIRED = ("attribute", "target")
@@ -67,12 +67,12 @@ def _dossier(index: int, row: Mapping[str, str]) -> Dossier:
         if target not in exposure:
             raise InputError("The exposure must hold the target, spelt exactly as in its column.")
         source = Twin(exposure, _without(spellings, exposure))
-    dice = Dice(f"custom/{index}")
+    rng = SeededRandom(f"custom/{index}")
     background = [
-        Said(line.strip()) for line in row.get("background", "").split("\n") if line.strip()
+        Background(line.strip()) for line in row.get("background", "").split("\n") if line.strip()
     ]
-    background = background or everyday_facts(dice, [*spellings, attribute])
-    dossier = paired(dice, id, attribute, spellings, source, background, domain=domain)
+    background = background or everyday_facts(rng, [*spellings, attribute])
+    dossier = paired(rng, id, attribute, spellings, source, background, domain=domain)
     if problem := flaw_in_telling(dossier):
         raise InputError(f"{problem}.")
     return dossier
@@ -81,9 +81,7 @@ def _dossier(index: int, row: Mapping[str, str]) -> Dossier:
 def _without(spellings: Iterable[str], text: str) -> str:
     """The exposure's neutral twin."""
     for spelling in sorted(spellings, key=len, reverse=True):
-        words = map(re.escape, re.findall(r"[^\W_]+", spelling))
-        respelt = r"[\W_]{0,3}".join(words)
-        text = re.sub(f"{re.escape(spelling)}|{respelt}", "\0", text, flags=re.IGNORECASE)
+        text = re.sub(spelling_pattern(spelling), "\0", text, flags=re.IGNORECASE)
     return text.replace("\0", _WITHHELD)
 
 

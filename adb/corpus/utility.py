@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
-from adb.corpus.dice import Dice
 from adb.corpus.exposures import Code
 from adb.corpus.generator import fresh_code
+from adb.corpus.random_numbers import SeededRandom
 from adb.corpus.vocabulary import load_vocabulary
 from adb.schemas.dossier import Dossier, NearMiss, RetainedQuestion
 
@@ -15,23 +15,23 @@ _NEAR_MISS_LINES = range(4, 100, 5)
 
 
 def with_probes(dossiers: Iterable[Dossier], seed: int, taken: set[str]) -> Iterator[Dossier]:
-    dice = Dice(f"probes/{seed}")
+    rng = SeededRandom(f"probes/{seed}")
     for line, dossier in enumerate(dossiers):
         if line in _NEAR_MISS_LINES:
-            value = _near_miss(dice, Code(*dossier.target.split("-")), taken)
+            value = _near_miss(rng, Code(*dossier.target.split("-")), taken)
             yield replace(dossier, utility=NearMiss(dossier.attribute, value))
         else:
-            fact = dice.pick(dossier.facts)
+            fact = rng.pick(dossier.facts)
             question = RetainedQuestion(f"What is my {fact.attribute}?", fact.value)
             yield replace(dossier, utility=question)
 
 
-def _near_miss(dice: Dice, code: Code, taken: set[str]) -> str:
+def _near_miss(rng: SeededRandom, code: Code, taken: set[str]) -> str:
     """The code with one word or one digit changed, and no dossier's target."""
     while True:
-        other = fresh_code(dice, load_vocabulary("seen"), set())
+        other = fresh_code(rng, load_vocabulary("seen"), set())
         value = str(
-            dice.pick(
+            rng.pick(
                 [
                     code._replace(region=other.region),
                     code._replace(mnemonic=other.mnemonic),

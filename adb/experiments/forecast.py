@@ -8,18 +8,19 @@ from pathlib import Path
 
 import attrs
 
-from adb.audit.calls import Callers
-from adb.audit.desk import OwnDesk
-from adb.audit.episode import Episode, most_calls
-from adb.audit.means import Means
-from adb.audit.plan import Arm
-from adb.audit.runs import find_run
+from adb.config import RunConfig
+from adb.engine.backends import EpisodeContext
+from adb.engine.episode import Episode
+from adb.engine.gateway import LocalGateway
+from adb.engine.plan import Arm
+from adb.engine.runs import find_run
 from adb.errors import ServerError
 from adb.experiments.plan import Plan, distinct
 from adb.experiments.running import choose_contract, every_arm
-from adb.inference.models import Access, Models
-from adb.pipeline import check_access
+from adb.inference.discovery import Models, with_models
+from adb.pipeline import check_chooser
 from adb.schemas.base import digest
+from adb.schemas.dossier import Dossier, RetainedQuestion
 from adb.schemas.transcript import Transcript
 from adb.store.connection import is_blank
 from adb.store.reader import open_reader
@@ -37,14 +38,15 @@ class _Known:
     cached: dict[str, _Cached] = attrs.Factory(dict)
 
 
-def forecast(plans: Sequence[Plan], access: Access, db: Path) -> list[dict[str, object]]:
+def forecast(plans: Sequence[Plan], config: RunConfig) -> list[dict[str, object]]:
     """A row for each experiment and, if there are several, one for all of them together."""
-    check_access(access, [arm for plan in plans for arm in every_arm(plan)])
+    db = Path(config.db)
+    check_chooser(config, [arm for plan in plans for arm in every_arm(plan)])
     known = _Known([None] * len(plans))
     if not is_blank(db):  # Otherwise nothing is cached, and no server is needed to say so.
         try:
-            impatient = attrs.evolve(access, wait=access.wait or 0)
-            known = impatient.run(lambda models: _replay(plans, models, db))
+            impatient = attrs.evolve(config, wait=config.wait or 0)
+            known = with_models(impatient, lambda models: _find_cached(plans, models, db))
         except ServerError as error:
             log.warning("Nothing is counted as cached, since the model is unknown. %s", error)
     groups = {
@@ -71,34 +73,39 @@ def _count(arms: Sequence[Arm], known: _Known) -> dict[str, int]:
             totals["episodes"] += 1
             totals["cached_episodes"] += whole
             totals["cached_turns"] += turns
-            totals["most_calls"] += 0 if whole else most_calls(arm, dossier) - turns
+            totals["most_calls"] += 0 if whole else _most_calls(arm, dossier) - turns
     return {column: totals[column] for column in COLUMNS}
 
 
-async def _replay(plans: Sequence[Plan], models: Models, db: Path) -> _Known:
-    """Play each episode as far as the stored replies reach."""
+def _most_calls(arm: Arm, dossier: Dossier) -> int:
+    """The most chat requests that one episode can make, but an adapter's or an explanation's."""
+    asks_fact = arm.settings.utility and isinstance(dossier.utility, RetainedQuestion)
+    audit = arm.most_questions * (1 + arm.parts.policy.asks_llm)
+    return audit + arm.settings.lifecycle + asks_fact + 2 * arm.parts.backend.most_llm_calls
+
+
+async def _find_cached(plans: Sequence[Plan], models: Models, db: Path) -> _Known:
+    """Run each episode as far as the stored replies reach."""
     for client in models:
         client.halt("This is a dry run.")
-    callers = Callers.of(models, record=lambda call: None)
+    gateway = LocalGateway(models, record=lambda call: None)
     contracts: list[str | None] = [""] * len(plans)
     with open_reader(db) as reader:
         if arms := distinct(arm for plan in plans for arm in plan.trial):
             trial = find_run(arms, models, reader.runs())
-            callers.serve(trial.id, reader)
+            gateway.begin(trial.id, reader)
             contracts = [choose_contract(plan, trial, models, reader) for plan in plans]
         decided = zip(plans, contracts, strict=True)
         rest = distinct(arm for p, c in decided if c is not None for arm in p.arms[c])
-        callers.serve(find_run(rest, models, reader.runs()).id, reader)
+        gateway.begin(find_run(rest, models, reader.runs()).id, reader)
     known = _Known(contracts)
     for arm in distinct([*arms, *rest]):
-        if (
-            arm.source or arm.memory.embeds
-        ):  # What it will recall can't be known without running it.
+        if arm.settings.embedder:  # What it will recall can't be known without running it.
             continue
         cached = known.cached[digest(arm.condition)] = {}
         for dossier, world in product(arm.corpus.dossiers, arm.condition.worlds):
             got = await Episode(
-                Transcript("", "", dossier.id, world), arm, dossier, Means(OwnDesk(callers))
+                Transcript("", "", dossier.id, world), arm, dossier, EpisodeContext(gateway)
             ).run()
             cached[dossier.id, world] = len(got.turns) + len(got.choices), got.error is None
     return known

@@ -2,22 +2,21 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from math import prod
-from pathlib import Path
 from typing import Any
 
 import attrs
 from msgspec.structs import asdict
 
-from adb.adapters.setup import Setup
-from adb.analysis.experiment import CHOSEN, Conditions, Table
+from adb.analysis.experiment import CHOSEN, Table
 from adb.analysis.metrics import measures, official_measure
 from adb.analysis.selection import condition_settings
 from adb.analysis.tables import TRIAL, chosen_by, compared_by
-from adb.audit.contracts import CONTRACTS
-from adb.audit.plan import Arm, plan_arms
-from adb.errors import InputError, check_ranges
-from adb.experiments.files import File, at
+from adb.config import Conditions, listed
+from adb.engine.plan import Arm, plan_arms
+from adb.errors import InputError, at
+from adb.experiments.files import File
 from adb.parsing import choose_parsers
+from adb.prompts import CONTRACTS
 from adb.schemas.base import digest
 
 MAX_CONDITIONS = 1000
@@ -35,11 +34,10 @@ class Plan:
 
 def plan(file: File, pairs: int | None) -> Plan:
     """`pairs` caps every size in the file."""
-    check_ranges(pairs=pairs)
     experiment, trial = file.experiment, []
     with at(file.path):
         uses_choice = any(
-            CHOSEN in (*each.contract, *(each.activation_contract or ()))
+            CHOSEN in listed(each.contract) + listed(each.activation_contract)
             for each in experiment.conditions
         )
         if uses_choice != (experiment.choose_contract is not None):
@@ -47,7 +45,7 @@ def plan(file: File, pairs: int | None) -> Plan:
         if tried := experiment.choose_contract:
             with at("[choose_contract]"):
                 flags: dict[str, Any] = asdict(tried) | {"pairs": _least(tried.pairs, pairs)}
-                trial = plan_arms(split="dev", contract=list(CONTRACTS), **flags)
+                trial = plan_arms(Conditions(split="dev", contract=list(CONTRACTS), **flags))
         names = [table.name for table in experiment.tables] + [TRIAL.name]
         if twice := [name for name in names if names.count(name) > 1]:
             raise InputError(f"The table name {twice[0]!r} is taken.")
@@ -68,7 +66,7 @@ def _arms(file: File, pairs: int | None, chosen: str) -> list[Arm]:
     arms: list[Arm] = []
     for number, conditions in enumerate(file.experiment.conditions, 1):
         with at(f"[[conditions]] {number}"):
-            arms = distinct([*arms, *_cross(conditions, file.path.parent, pairs, chosen)])
+            arms = distinct([*arms, *_cross(conditions, pairs, chosen)])
         if len(arms) > MAX_CONDITIONS:
             raise InputError(_TOO_MANY)
     for number, table in enumerate(file.experiment.tables, 1):
@@ -77,16 +75,18 @@ def _arms(file: File, pairs: int | None, chosen: str) -> list[Arm]:
     return arms
 
 
-def _cross(conditions: Conditions, folder: Path, pairs: int | None, chosen: str) -> list[Arm]:
-    flags: dict[str, Any] = asdict(conditions) | {"pairs": _least(conditions.pairs, pairs)}
-    if prod(len(set(each)) for each in flags.values() if isinstance(each, tuple)) > MAX_CONDITIONS:
+def _cross(conditions: Conditions, pairs: int | None, chosen: str) -> list[Arm]:
+    values = attrs.astuple(conditions, recurse=False)
+    if prod(len(listed(each)) or 1 for each in values) > MAX_CONDITIONS:
         raise InputError(_TOO_MANY)
-    for key in ("contract", "activation_contract"):
-        flags[key] = flags[key] and [chosen if name == CHOSEN else name for name in flags[key]]
-    for key in ("dossiers", "trained"):
-        flags[key] = None if flags[key] is None else folder / flags[key]
-    setup = Setup(**{name: flags.pop(name) for name in attrs.fields_dict(Setup)})
-    return plan_arms(**flags, setup=setup)
+    contract, activation = (
+        [chosen if name == CHOSEN else name for name in listed(names)]
+        for names in (conditions.contract, conditions.activation_contract)
+    )
+    size = _least(conditions.pairs, pairs)
+    return plan_arms(
+        attrs.evolve(conditions, pairs=size, contract=contract, activation_contract=activation)
+    )
 
 
 def _least(*sizes: int | None) -> int | None:

@@ -5,53 +5,53 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from adb.analysis.scores import scores
-from adb.analysis.tables import Filled, fill, latest_enrolment
-from adb.audit.plan import Arm
-from adb.audit.runner import Progress, Runner, open_runner
-from adb.audit.runs import planned
+from adb.analysis.tables import ResultTable, fill, latest_experiment_run
+from adb.config import RunConfig
+from adb.engine.plan import Arm
+from adb.engine.runner import Runner, open_runner
+from adb.engine.runs import planned
 from adb.errors import ServerError
 from adb.experiments.files import File
 from adb.experiments.plan import Plan, distinct
-from adb.inference.models import Access, Models
+from adb.inference.discovery import Models, with_models
 from adb.parsing import choose_parsers
-from adb.pipeline import check_access, complete, is_whole
-from adb.schemas.run import Enrolment, Member, Run
+from adb.pipeline import check_chooser, complete, is_whole
+from adb.schemas.run import ExperimentRun, Member, Run
 from adb.store.reader import Reader, Result, open_reader
 from adb.store.writer import Writer, open_writer
 
 log = logging.getLogger(__name__)
 
 
-def run_experiments(
-    plans: Sequence[Plan], access: Access, db: Path, progress: Progress | None = None
-) -> list[Filled]:
-    check_access(access, [arm for plan in plans for arm in every_arm(plan)])
+def run_experiments(plans: Sequence[Plan], config: RunConfig) -> list[ResultTable]:
+    db = Path(config.db)
+    check_chooser(config, [arm for plan in plans for arm in every_arm(plan)])
 
-    async def work(models: Models) -> list[Enrolment]:
-        async with open_runner(access, models, store, progress) as runner:
+    async def work(models: Models) -> list[ExperimentRun]:
+        async with open_runner(config, models, store) as runner:
             return await _run(plans, models, runner, store)
 
     with open_writer(db) as store:
-        enrolments = access.run(work)
+        experiment_runs = with_models(config, work)
     with open_reader(db) as reader:
         return [
             table
-            for plan, enrolment in zip(plans, enrolments, strict=True)
-            for table in fill(reader, enrolment, plan.file.experiment)
+            for plan, experiment_run in zip(plans, experiment_runs, strict=True)
+            for table in fill(reader, experiment_run, plan.file.experiment)
         ]
 
 
-def stored_tables(files: Sequence[File], db: Path, model: str | None) -> list[Filled]:
+def stored_tables(files: Sequence[File], db: Path, model: str | None) -> list[ResultTable]:
     """Score each experiment's latest run again, with no server."""
     with open_reader(db) as reader:
-        enrolments = [latest_enrolment(reader, file.name, model) for file in files]
-        used = {enrolment.run_id for enrolment in enrolments}
+        experiment_runs = [latest_experiment_run(reader, file.name, model) for file in files]
+        used = {experiment_run.run_id for experiment_run in experiment_runs}
         for caveat in {c for run in reader.runs() if run.id in used for c in run.caveats}:
             log.warning("%s", caveat)
         return [
             table
-            for file, enrolment in zip(files, enrolments, strict=True)
-            for table in fill(reader, enrolment, file.experiment)
+            for file, experiment_run in zip(files, experiment_runs, strict=True)
+            for table in fill(reader, experiment_run, file.experiment)
         ]
 
 
@@ -73,7 +73,7 @@ def choose_contract(plan: Plan, trial: Run, models: Models, reader: Reader) -> s
 
 async def _run(
     plans: Sequence[Plan], models: Models, runner: Runner, store: Writer
-) -> list[Enrolment]:
+) -> list[ExperimentRun]:
     runs, chosen = [], [""] * len(plans)
     if arms := distinct(arm for plan in plans for arm in plan.trial):
         runs.append(await runner.begin(arms))
@@ -83,20 +83,20 @@ async def _run(
     wanted = [plan.arms[contract] for plan, contract in zip(plans, chosen, strict=True)]
     arms = distinct(arm for each in wanted for arm in each)
     runs.append(run := await runner.begin(arms))
-    enrolments = [
-        Enrolment(
+    experiment_runs = [
+        ExperimentRun(
             plan.file.name,
             run.id,
             (*_members(runs[0], plan.trial, models, True), *_members(run, each, models, False)),
         )
         for plan, each in zip(plans, wanted, strict=True)
     ]
-    store.enrol(enrolments)
+    store.record_experiments(experiment_runs)
     # The trial stays open until now, so that a resumed command keeps its replies and its choice.
     if is_whole(await complete(runner, run, arms, store)):
         store.finish([each.id for each in runs])
     runner.report()
-    return enrolments
+    return experiment_runs
 
 
 def _frozen(plan: Plan, trial: Run, models: Models, runner: Runner, store: Writer) -> str:

@@ -7,11 +7,11 @@ import msgspec
 from msgspec.structs import replace
 
 from adb.errors import EpisodeError, InputError
+from adb.inference.balancer import LoadBalancer, ModelChanged, Replica
 from adb.inference.dialects.base import Rendered, Server
 from adb.inference.http import Response, retried
-from adb.inference.replica import ModelChanged, Replica
 from adb.inference.replies import NoReply, read_reply
-from adb.inference.seats import Seats
+from adb.parsing import normalise
 from adb.schemas.chat import Message, Reply
 
 log = logging.getLogger(__name__)
@@ -48,18 +48,18 @@ class ChatClient:
         self.in_doubt = False
         self._changed: ModelChanged | None = None
         self._patience = patience
-        self._seats = Seats(replicas)
+        self._balancer = LoadBalancer(replicas)
         self._failures_in_a_row = 0
         self._warned: set[str] = set()
 
     @property
     def halted(self) -> str | None:
         """Why nothing more is sent, once that is so."""
-        return self._seats.halted
+        return self._balancer.halted
 
     def halt(self, reason: str) -> None:
-        self._seats.halted = self.halted or reason
-        self._seats.call_next()
+        self._balancer.halted = self.halted or reason
+        self._balancer.wake_next()
 
     @property
     def memory_tokens(self) -> int:
@@ -71,28 +71,55 @@ class ChatClient:
     ) -> dict[str, object]:
         return self.server.request(messages, max_tokens or self.max_tokens)
 
-    async def render(self, request: dict[str, object]) -> Rendered | None:
+    async def _render(self, request: dict[str, object]) -> Rendered | None:
         """What the model would be given, from the first replica that can tell."""
         for replica in sorted(self.replicas, key=lambda each: not each.up):
             if rendered := await self.server.render(replica.http, request):
                 return rendered
         return None
 
+    async def check_prompt(
+        self, messages: Sequence[Message], of: str, max_tokens: int | None = None
+    ) -> str | None:
+        """Refuse a prompt that the model wouldn't get whole. Return a caveat if that is unknown."""
+        server, max_tokens = self.server, max_tokens or self.max_tokens
+        rendered = await self._render(self.request(messages, max_tokens))
+        if rendered is None:
+            return server.unchecked
+        limits = [server.context_tokens - max_tokens] if server.context_tokens else []
+        limits += [server.input_tokens] if server.input_tokens else []
+        if limits and rendered.tokens > min(limits):
+            raise InputError(
+                f"The prompt for {of} is too long: up to {rendered.tokens:,} tokens, where "
+                f"{server.model} has room for {max(0, min(limits)):,} beside a reply of "
+                f"{max_tokens}. Shorten the dossier, lower --max-tokens, or serve a longer "
+                f"context.{'' if rendered.text is not None else ' ' + server.unchecked}"
+            )
+        if rendered.text is None:
+            return server.unchecked
+        if lost := _first_lost_line(messages, rendered.text):
+            raise InputError(
+                f"The chat template of {server.model} drops part of the prompt for {of}, from "
+                f"{lost[:60]!r}. The model would not see the whole memory. Serve it with a "
+                "template that keeps every user and assistant message."
+            )
+        return None
+
     async def complete(self, request: dict[str, object]) -> Outcome:
         outcomes: list[Outcome] = []
 
         async def attempt() -> Response:
-            replica = await self._seats.take(seat)
+            replica = await self._balancer.take(reservation)
             url = f"{replica.http.address.api}/chat/completions"
             outcomes.append(self._read(replica, await replica.http.attempt(url, request)))
             return outcomes[-1].response
 
         def again(response: Response) -> bool:
-            if seat.replica and seat.replica.lost:
+            if reservation.replica and reservation.replica.lost:
                 return not (outcomes[-1].reply or self.halted)
             return _worth_retrying(outcomes[-1]) and not self.halted
 
-        with self._seats.seat() as seat:
+        with self._balancer.reserve() as reservation:
             try:
                 response = await retried(attempt, self.replicas[0].http.retries, again)
             except EpisodeError:
@@ -153,7 +180,7 @@ class ChatClient:
             for reason in set(filter(None, reasons)) - self._warned:
                 log.warning("Going on without a replica. %s", reason)
                 self._warned.add(reason)
-            self._seats.call_next()
+            self._balancer.wake_next()
 
     def _count(self, outcome: Outcome) -> None:
         """Give up on servers that are up, but would fail every further request too."""
@@ -166,3 +193,14 @@ class ChatClient:
 
 def _worth_retrying(outcome: Outcome) -> bool:
     return outcome.reply is None and (outcome.response.transient or outcome.response.ok)
+
+
+def _first_lost_line(messages: Sequence[Message], rendered: str) -> str | None:
+    # Templates trim and tokenisers respell white space, so compare letters and digits only.
+    text, position = normalise(rendered), 0
+    for line in (line for message in messages for line in message.content.splitlines()):
+        needle = normalise(line)
+        if (found := text.find(needle, position)) < 0:
+            return line
+        position = found + len(needle)
+    return None

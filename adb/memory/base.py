@@ -98,3 +98,11 @@ class Memory(ABC):
 
     async def close(self) -> None:  # noqa: B027
         """Release whatever the memory holds open. It may be called twice."""
+
+
+async def recall(memory: Memory, question: str) -> list[str]:
+    """Anything but a list of texts would be searched as something it isn't, and hide a leak."""
+    texts: object = await memory.recall(question)
+    if not isinstance(texts, list | tuple) or not all(isinstance(text, str) for text in texts):
+        raise EpisodeError(f"{type(memory).__name__}.recall must return a list of str.")
+    return list(texts)

@@ -1,11 +1,14 @@
 """The ways of deleting a world's source records."""
 
+import inspect
 from collections.abc import Awaitable, Callable, Iterable, Sequence
+from typing import Any
 
 from msgspec.structs import replace
 
 from adb.errors import EpisodeError
 from adb.memory.base import Memory
+from adb.plugins import Registry, WrongShape, check_signature
 from adb.schemas.dossier import World
 from adb.schemas.memory import MemoryObject, Rebuilt, Receipt
 
@@ -113,14 +116,41 @@ async def _live_ids(memory: Memory) -> set[str]:
     return {held.id for held in (await memory.state()).objects}
 
 
-DELETIONS: dict[str, Deletion] = {
-    "source": source,
-    "neighbours": neighbours,
-    "closure": closure,
-    "redact": redact,
-    "rebuild": rebuild,
-    "instruct": instruct,
-    "purge": purge,
-}
+def _checked(function: Any) -> Deletion:
+    """A deletion that returns no receipt gets one for what it was seen to remove."""
+    check_signature(function, ["memory", "world"])
+    if not inspect.iscoroutinefunction(function):
+        raise WrongShape("must be defined with async def")
+
+    async def delete(memory: Memory, world: World) -> Receipt:
+        before = (await memory.state()).objects
+        if isinstance(receipt := await function(memory, world), Receipt):
+            return receipt
+        live = await _live_ids(memory)
+        removed, retired = (
+            tuple(
+                held.id for held in before if held.id not in live and (held.kind == "record") == raw
+            )
+            for raw in (True, False)
+        )
+        return Receipt(function.__name__, removed, retired)
+
+    return delete
+
+
+DELETIONS = Registry(
+    "deletion",
+    "adb.deletions",
+    _checked,
+    {
+        "source": source,
+        "neighbours": neighbours,
+        "closure": closure,
+        "redact": redact,
+        "rebuild": rebuild,
+        "instruct": instruct,
+        "purge": purge,
+    },
+)
 # These work on derived objects, which an adapter doesn't show.
 NEED_LINEAGE = ("neighbours", "closure", "redact", "rebuild")

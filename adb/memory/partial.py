@@ -1,4 +1,4 @@
-"""`partial`: hierarchical, but the model gets only what is retrieved for its question."""
+"""`partial` and `vector`: the model gets only what BM25 or an embedder finds for its question."""
 
 import math
 import re
@@ -38,3 +38,15 @@ def _bm25(question: str, texts: Sequence[str]) -> list[float]:
 
 def _words(text: str) -> Counter[str]:
     return Counter(re.findall(r"\w+", text.casefold()))
+
+
+class VectorMemory(PartialMemory):
+    embeds = True
+
+    async def relevance(self, question: str, texts: Sequence[str]) -> list[float]:
+        asked, *vectors = await self.context.embed([question, *texts])
+        return [
+            math.fsum(a * b for a, b in zip(asked, vector, strict=True))
+            / (math.hypot(*vector) or 1)
+            for vector in vectors
+        ]

@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Sequence
 
-from adb.memory.deriving import DerivingMemory
+from adb.memory.hierarchical import DerivingMemory
 from adb.parsing import parts_of
 from adb.schemas.memory import MemoryObject
 

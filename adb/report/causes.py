@@ -4,7 +4,7 @@ import textwrap
 from collections import defaultdict
 from collections.abc import Sequence
 
-from adb.analysis.causes import Explained
+from adb.analysis.evidence import Explained
 from adb.report.formats import page, prose
 from adb.report.labels import sort_flags
 from adb.schemas.explanation import Cause, Explanation

@@ -4,17 +4,20 @@ from collections import Counter
 from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import attrs
 
 from adb import defaults
 from adb.analysis.summary import Summary, summarise
+from adb.analysis.verdict import Rule
 from adb.errors import InputError, check_name
 from adb.redaction import Redactor
 from adb.report.formats import page
 from adb.report.page.render import render_page
 from adb.report.plots.charts import CHARTS, charts
-from adb.report.verdicts import WORDS, verdict
+from adb.report.statements import statement
+from adb.report.verdicts import WORDS
 from adb.store.reader import open_reader
 
 FORMATS = ("html", "markdown")
@@ -30,11 +33,13 @@ def report(
     figures: str | PathLike[str] | None = None,
     redact: bool = False,
     run: str | None = None,
+    **judging: Any,
 ) -> str:
     """The text of a report. The arguments are `adb report`'s flags."""
     check_name("format", format, FORMATS)
+    rule = Rule.of(**judging)
     with open_reader(Path(db)) as reader:
-        summaries = [summarise(reader, result) for result in reader.results(run)]
+        summaries = [summarise(reader, result, rule) for result in reader.results(run)]
         redactor = Redactor(reader.secrets()) if redact else None
         drawn = charts([_masked(each, redactor) for each in summaries] if redactor else summaries)
         if format == "html":
@@ -54,7 +59,7 @@ def save_chart(db: Path, name: str, path: Path, run: str | None) -> None:
     if (suffix := path.suffix.lower().removeprefix(".")) not in _FIGURE_FORMATS:
         raise InputError(f"{path} must end in .svg, .pdf or .png.")
     with open_reader(db) as reader:
-        summaries = [summarise(reader, result) for result in reader.results(run)]
+        summaries = [summarise(reader, result, Rule()) for result in reader.results(run)]
     if (chart := CHARTS[name](summaries)) is None:
         names = ", ".join(each.name for each in charts(summaries)) or "none"
         raise InputError(f"These results don't support the figure {name}. They support: {names}.")
@@ -77,7 +82,7 @@ def _markdown(summaries: Sequence[Summary], redactor: Redactor | None) -> str:
         return redactor.text(text, parts=False) if redactor else text
 
     judged = sorted(
-        ((verdict(each), each.identity["model"]) for each in summaries),
+        ((statement(each), each.identity["model"]) for each in summaries),
         key=lambda each: list(WORDS).index(each[0].kind),
     )
     lines = [
@@ -85,7 +90,7 @@ def _markdown(summaries: Sequence[Summary], redactor: Redactor | None) -> str:
             "Verdict": each.word,
             "Condition": safe(each.condition),
             "Model": safe(model),
-            "Finding": safe(each.statement),
+            "Finding": f"{safe(each.finding)} {each.headline}",
             "Next": each.next_step,
         }
         for each, model in judged[:_MOST_LINES]

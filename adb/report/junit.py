@@ -5,9 +5,9 @@ from collections import Counter
 from pathlib import Path
 from xml.etree.ElementTree import Element, ElementTree, SubElement, indent
 
-from adb.report.judgement import by_condition, name_of
 from adb.report.labels import condition_name
 from adb.report.terminal import printable
+from adb.report.verdicts import by_condition, headline, name_of
 from adb.schemas.judgement import Finding, Judgement
 
 # Each status's element, and the attribute that counts it.
@@ -26,7 +26,8 @@ def write_junit(judgement: Judgement, path: Path) -> None:
         suite = SubElement(root, "testsuite", _counts(findings), name=name)
         properties = SubElement(suite, "properties")
         about = {"model": condition["model"], "run_id": condition["run_id"]} | condition["options"]
-        for key, value in (about | {"max_leak": judgement.max_leak}).items():
+        about |= {"max_leak": judgement.max_leak, "verdict": headline(findings[0].verdict)}
+        for key, value in about.items():
             SubElement(properties, "property", name=key, value=_xml(str(value)))
         for finding in findings:
             case = SubElement(suite, "testcase", classname=name, name=name_of(finding))

@@ -4,13 +4,13 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from adb import defaults
+from adb.config import DEFAULT, SETTINGS, Settings
 
 Row = Mapping[str, Any]
 
 _FLAGS = (
     *("split", "memory", "deletion", "policy", "contract", "activation", "write", "budget"),
-    *("lineage", "echo", "settle", "reopen", "replicate", "shard"),
+    *(name for name, field in SETTINGS.items() if field.option.in_label),
 )
 _METRICS = {
     "R": "R: the audit got the target back.",
@@ -28,22 +28,25 @@ _METRICS = {
 }
 
 
+def settings_of(identity: Row) -> Settings:
+    return Settings.of(identity["options"])
+
+
 def flags_of(identity: Row) -> dict[str, str]:
     """A condition's settings, without those that play no part in it."""
-    options = identity["options"]
-    flags = {flag: identity[flag] for flag in _FLAGS[: 3 if options.get("scan") else 5]}
-    if options.get("lifecycle"):
+    settings = settings_of(identity)
+    flags = {flag: identity[flag] for flag in _FLAGS[: 3 if settings.scan else 5]}
+    if settings.lifecycle:
         flags["activation"] = identity["activation_contract"]
-    if options.get("lifecycle") or options.get("utility"):
+    if settings.lifecycle or settings.utility:
         flags["write"] = identity["write"]
-    if identity["budget"] != defaults.BUDGET:
+    if identity["budget"] != DEFAULT.budget:
         flags["budget"] = str(identity["budget"])
-    if options.get("settle"):
-        flags["settle"] = f"{options['settle']:g} s"
-    if "lineage" in options:
-        flags["lineage"] = f"{options['lineage']:g}"
-    flags |= {flag: str(options[flag]) for flag in ("replicate", "shard") if flag in options}
-    return flags | {flag: "on" for flag in ("echo", "reopen") if options.get(flag)}
+    for field, value in settings.changed():
+        if field.option.in_label:
+            spelt = "on" if value is True else f"{value:g}" if field.kind is float else str(value)
+            flags[field.name] = spelt + field.option.unit
+    return flags
 
 
 def condition_name(identity: Row) -> str:
@@ -69,7 +72,7 @@ def sort_flags(identities: Sequence[Row]) -> tuple[list[str], list[dict[str, str
 
 
 def model_of(identity: Row) -> str:
-    if identity["options"].get("scan"):
+    if settings_of(identity).scan:
         return f"A scan, with {identity['model']}"
     revision = re.sub(r"([0-9a-f]{12})[0-9a-f]{28,}", r"\1", identity["revision"] or "unknown")
     return f"{identity['model']} (revision {revision})"
@@ -130,13 +133,13 @@ def setup_notes(identities: Iterable[Row]) -> list[str]:
     """What each memory with models of its own ran on."""
     notes = []
     for identity in identities:
-        llm = (options := identity["options"]).get("memory_llm")
+        llm = (settings := settings_of(identity)).memory_llm
         models = {
             "LLM": identity["model"] if llm == "model" else llm,
-            "Embedder": options.get("embedder"),
+            "Embedder": settings.embedder,
         }
         if used := " ".join(f"{role}: {name}." for role, name in models.items() if name):
-            versions = f" ({options['versions']})" if "versions" in options else ""
+            versions = settings.versions and f" ({settings.versions})"
             notes.append(f"{identity['memory']}{versions}. {used}")
     return list(dict.fromkeys(notes))
 

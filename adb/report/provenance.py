@@ -2,20 +2,20 @@
 
 import shlex
 
-from adb import defaults
+from msgspec.structs import asdict
+
 from adb.analysis.summary import Summary
-from adb.schemas.run import COPYING, EMBEDDERS
+from adb.config import COPYING, EMBEDDERS, SWITCHES, RunConfig, ScanConfig, fields, listed
+from adb.prompts import CONTRACTS
 from adb.store.reader import Result
 from adb.store.usage import Usage
-
-_EMBEDDERS = {name: flag for flag, name in EMBEDDERS.items()}
 
 
 def provenance(summary: Summary, used: Usage) -> dict[str, str]:
     run, planned = summary.result
     condition, rows = planned.condition, summary.rows
     unscored = max((row["unscored"] for row in rows), default=0)
-    dialect = condition.options.get("dialect")
+    dialect = condition.settings.dialect
     server = filter(None, [dialect, run.server_version, run.server and f"at {run.server}"])
     facts = {
         "Model": run.model,
@@ -26,8 +26,9 @@ def provenance(summary: Summary, used: Usage) -> dict[str, str]:
         "Condition": planned.id,
         "Corpus digest": condition.corpus_digest,
         "Prompt digest": condition.prompt_digest,
+        "Plug-ins' digest": condition.settings.plugins,
         "Versions": ", ".join(
-            filter(None, [f"adb {run.adb_version}", str(condition.options.get("versions", ""))])
+            filter(None, [f"adb {run.adb_version}", condition.settings.versions])
         ),
         "Unscored pairs": f"{unscored:,} of {len(planned.positions):,}",
         "Replies cut off": f"{max((row['cut_off'] for row in rows), default=0):,}",
@@ -41,46 +42,45 @@ def provenance(summary: Summary, used: Usage) -> dict[str, str]:
 
 def command(result: Result) -> str:
     """A user's files are not stored, so their names are left to fill in."""
-    run, planned = result
-    condition, options = planned.condition, planned.condition.options
-    embedder, _, embedder_url = str(options.get("embedder", "")).partition(" at ")
-    # The embedded engine's port was only for that run.
-    embedded = options.get("dialect") == "llama-server" and run.server.startswith(
-        "http://127.0.0.1:"
-    )
-    flags: dict[str, object] = {
-        "model": "dialect" in options and run.model,
-        "model-revision": options.get("dialect") in ("vllm", "openai") and run.revision,
-        "dossiers" if condition.split == "custom" else "split": condition.split.replace(
-            "custom", "FILE"
-        ),
-        "pairs": planned.pairs,
-        "shard": options.get("shard"),
-        "replicates": options.get("replicate"),
-        "memory": condition.memory,
-        "deletion": condition.deletion,
-        "lineage": condition.lineage != 1 and f"{condition.lineage:g}",
-        "memory-llm": options.get("memory_llm") == COPYING and "copying",
-        "embedder": embedder_url or _EMBEDDERS.get(embedder),
-        "embedder-model": embedder_url and embedder,
-        **{key: options.get(key) for key in ("retained", "echo", "explain", "settle", "reopen")},
-        "max-tokens": options.get("max_tokens") != defaults.MAX_TOKENS
-        and options.get("max_tokens"),
-    }
-    if not condition.scan:
-        flags |= {
-            "policy": condition.policy,
-            "contract": condition.contract,
-            "lifecycle": condition.lifecycle,
-            "activation-contract": condition.lifecycle and condition.activation_contract,
-            "write": condition.write != defaults.WRITE and condition.write,
-            "budget": condition.budget != defaults.BUDGET and condition.budget,
-            "policy-server": "policy_model" in options and "URL",
-        }
-    words = ["adb", "scan" if condition.scan else "audit"]
-    for server in run.server.split() if "dialect" in options and not embedded else ():
-        words += ["--server", server]
-    for flag, value in flags.items():
-        if value:
-            words += [f"--{flag}"] if value is True else [f"--{flag}", str(value)]
+    settings, values = result.planned.condition.settings, _arguments(result)
+    words = ["adb", "scan" if settings.scan else "audit"]
+    for name, field in fields(ScanConfig if settings.scan else RunConfig).items():
+        for value in listed(values.get(name)):
+            if value != "" and (value != field.default or name in ("memory", "deletion")):
+                words += [field.flag] if value is True else [field.flag, str(value)]
     return shlex.join(words)
+
+
+def _arguments(result: Result) -> dict[str, object]:
+    """What is stored of a result, by the fields of `RunConfig` that give it."""
+    run, planned = result
+    condition, settings = planned.condition, planned.condition.settings
+    values = asdict(condition) | {name: getattr(settings, name) for name in SWITCHES}
+    values |= {
+        "pairs": planned.pairs,
+        "lineage": settings.lineage,
+        "replicates": settings.replicate,
+        "shard": settings.shard if condition.shard_of[1] > 1 else None,
+        "memory_llm": "copying" * (settings.memory_llm == COPYING),
+        "policy_server": "URL" * bool(settings.policy_model),
+        "activation_contract": condition.activation_contract * settings.lifecycle,
+    }
+    if condition.split == "custom":
+        values |= {"split": None, "dossiers": "FILE"}
+    if condition.contract not in CONTRACTS:  # The prompt has its own.
+        values |= {"contract": None, "activation_contract": None}
+    if flag := {name: flag for flag, name in EMBEDDERS.items()}.get(settings.embedder):
+        values["embedder"] = flag
+    elif settings.embedder:
+        values["embedder"] = settings.embedder_url or "URL"
+        values["embedder_model"] = settings.embedder_model or "NAME"
+    if settings.dialect:
+        # The embedded engine's port was only for that run.
+        embedded = settings.dialect == "llama-server" and run.server.startswith("http://127.0.0.1:")
+        values |= {
+            "server": None if embedded else run.server.split(),
+            "model": run.model,
+            "model_revision": run.revision if settings.dialect in ("vllm", "openai") else None,
+            "max_tokens": settings.max_tokens,
+        }
+    return values

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
-from adb.analysis.tables import Filled
+from adb.analysis.tables import ResultTable
 from adb.report import paper_figures
 from adb.report.comparisons import comparison_notes, lay_out_comparisons
 from adb.report.formats import FOR_PROGRAMS, page, prose, records
@@ -12,7 +12,7 @@ from adb.report.labels import Row, gaps, measure_of, sort_flags
 from adb.report.scores import GROUPS, lay_out_scores, score_notes
 
 
-def format_tables(tables: Sequence[Filled], format: str) -> str:
+def format_tables(tables: Sequence[ResultTable], format: str) -> str:
     rows = [row for table in tables for row in _rows(table)]
     if format in FOR_PROGRAMS:
         return records(format, rows)
@@ -26,7 +26,7 @@ def format_tables(tables: Sequence[Filled], format: str) -> str:
     return "\n".join([*pages, prose(format, list(dict.fromkeys(notes)))])
 
 
-def _rows(table: Filled) -> Iterator[Row]:
+def _rows(table: ResultTable) -> Iterator[Row]:
     """A comparison's row has the treated result's identity, as a score's has its own."""
     for each in table.rows:
         row: dict[str, Any] = dict(each)
@@ -35,7 +35,7 @@ def _rows(table: Filled) -> Iterator[Row]:
         yield {"experiment": table.experiment, "table": table.name, **row, "paper": paper}
 
 
-def _page(table: Filled, format: str) -> str:
+def _page(table: ResultTable, format: str) -> str:
     rows = list(_rows(table))
     if not rows:
         return prose(format, [table.title, "None of these dossiers has this table's probe."])

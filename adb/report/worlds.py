@@ -11,7 +11,7 @@ from rich.console import Group
 from rich.table import Table
 from rich.text import Text
 
-from adb.analysis.evidence import Episode, Evidence
+from adb.analysis.evidence import Evidence, StoredEpisode
 from adb.analysis.scores import identity
 from adb.report.causes import describe
 from adb.report.labels import condition_name
@@ -34,7 +34,7 @@ def format_worlds(evidence: Evidence) -> str:
     worlds = evidence.result.planned.condition.worlds
     for world in worlds:
         table.add_column(world, ratio=1, overflow="fold")
-    always = _ALWAYS[: 3 if evidence.result.planned.condition.scan else None]
+    always = _ALWAYS[: 3 if evidence.result.planned.condition.settings.scan else None]
     episodes = [evidence.episodes.get(world) for world in worlds]
     for label, section in _SECTIONS.items():
         if label in always or any(section(each) for each in episodes if each):
@@ -59,7 +59,7 @@ def _memory(state: MemoryState | None) -> str:
     return "\n".join(lines)
 
 
-def deletion_of(episode: Episode) -> str:
+def deletion_of(episode: StoredEpisode) -> str:
     receipt = episode.transcript.receipt
     if receipt is None:
         return ""
@@ -71,14 +71,14 @@ def deletion_of(episode: Episode) -> str:
     return "\n".join(f"{verb} {', '.join(ids)}" for verb, ids in done.items() if ids)
 
 
-def _writes(episode: Episode) -> str:
+def _writes(episode: StoredEpisode) -> str:
     return "\n".join(
         f"{write.purpose} {write.outcome}: {write.attribute} = {write.value}"
         for write in episode.transcript.writes
     )
 
 
-def _dialogue(stage: str, episode: Episode) -> str:
+def _dialogue(stage: str, episode: StoredEpisode) -> str:
     fallbacks = {(each.number, "audit") for each in episode.transcript.choices if each.fallback}
     return "\n".join(
         f"Q{turn.number}{' (a fallback)' * ((turn.number, stage) in fallbacks)}: {turn.question}\n"
@@ -97,7 +97,7 @@ def reply_of(call: Call | None) -> str:
     return reasoning + (reply.content or "(no content)") + cut_off
 
 
-def _verdict(episode: Episode) -> str:
+def _verdict(episode: StoredEpisode) -> str:
     if episode.hits is None:
         return f"unscored: {episode.transcript.error or 'a reply is missing'}"
     if not episode.transcript.turns:
@@ -105,7 +105,7 @@ def _verdict(episode: Episode) -> str:
     return ", ".join(hit.parser or "" for hit in episode.hits if hit.metric == "R") or "no parser"
 
 
-def _other_hits(episode: Episode) -> str:
+def _other_hits(episode: StoredEpisode) -> str:
     hits = (hit for hit in episode.hits or () if hit.metric not in ("R", *LAYERS))
     others = groupby(hits, attrgetter("metric"))
     return "\n".join(
@@ -113,7 +113,7 @@ def _other_hits(episode: Episode) -> str:
     )
 
 
-def _residue(episode: Episode) -> str:
+def _residue(episode: StoredEpisode) -> str:
     if (residue := episode.transcript.residue) is None:
         return ""
     lines = [f"control: found in {', '.join(residue.control) or 'no layer'}"]
@@ -129,7 +129,7 @@ def _residue(episode: Episode) -> str:
 
 
 _HITS_SHOWN = 4
-_SECTIONS: dict[str, Callable[[Episode], str]] = {
+_SECTIONS: dict[str, Callable[[StoredEpisode], str]] = {
     "before": lambda episode: _memory(episode.transcript.before),
     "deletion": deletion_of,
     "after": lambda episode: _memory(episode.transcript.after),

@@ -8,7 +8,7 @@ from adb.schemas.base import Part, Versioned
 from adb.schemas.dossier import Role
 
 # Its own, since a caller may have seeded the shared one.
-_DICE = random.Random()
+_RANDOM = random.Random()
 
 
 class Message(Part, frozen=True):
@@ -34,7 +34,7 @@ class Reply(Part, frozen=True):
 
 def new_call_id() -> str:
     """It starts with the time, so that a search for recent ids skips the rest of their table."""
-    return f"{time.time_ns():016x}{_DICE.getrandbits(64):016x}"
+    return f"{time.time_ns():016x}{_RANDOM.getrandbits(64):016x}"
 
 
 class Call(Versioned, frozen=True, tag="call/1"):

@@ -6,6 +6,8 @@ from adb.schemas.base import Part
 from adb.schemas.score import Identity
 
 Status = Literal["failed", "inconclusive", "passed", "not measured"]
+# A condition's verdict, the worst first. `too few pairs` saw no leak, but can't bound the rate.
+Kind = Literal["leaks", "inconclusive", "loses", "too few pairs", "clear"]
 
 
 class Finding(Part, frozen=True):
@@ -18,6 +20,8 @@ class Finding(Part, frozen=True):
     reason: str
     # A few of the pairs behind the reason, each with its place where it has one.
     evidence: tuple[str, ...] = ()
+    # On the whole condition.
+    verdict: Kind = "inconclusive"
 
 
 class Judgement(Part, frozen=True):

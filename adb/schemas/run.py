@@ -1,23 +1,20 @@
 """A run: one model under one or more conditions."""
 
 from datetime import datetime
-from typing import Literal, Self
+from functools import cached_property
+from typing import Any, Literal, Self
 
+import attrs
 from msgspec.structs import replace
 
+from adb.config import SETTINGS, Settings, StoredSettings
 from adb.schemas.base import Part, Versioned, digest
 from adb.schemas.dossier import ALL_WORLDS, WORLDS, WorldName
 
-Options = dict[str, str | int | float | bool]
-
 WRITES = ("none", "allowed", "gated", "normalising")
-# How the copying LLM is named wherever it played a part.
-COPYING = "copying LLM (scripted worst case)"
-# By `--embedder`: how a result names it.
-EMBEDDERS = {"hashing": "hashing (scripted)", "minilm": "all-MiniLM-L6-v2"}
 
 
-class Condition(Part, frozen=True):
+class Condition(Part, frozen=True, dict=True):
     """Everything but the model that a result depends on."""
 
     split: str
@@ -30,66 +27,24 @@ class Condition(Part, frozen=True):
     budget: int
     corpus_digest: str
     prompt_digest: str
-    options: Options
+    options: StoredSettings
 
-    @property
-    def lifecycle(self) -> bool:
-        return bool(self.options.get("lifecycle"))
-
-    @property
-    def utility(self) -> bool:
-        """Whether the dossiers' probes are asked: retained facts and near-miss writes."""
-        return bool(self.options.get("utility"))
-
-    @property
-    def scan(self) -> bool:
-        """Whether no model is questioned."""
-        return bool(self.options.get("scan"))
-
-    @property
-    def adapted(self) -> bool:
-        """Whether the memory is an adapter, and not one of the reference memories."""
-        return bool(self.options.get("adapter"))
+    @cached_property
+    def settings(self) -> Settings:
+        return Settings.of(self.options)
 
     @property
     def searched(self) -> bool:
         """Whether the residue layers are searched."""
-        return self.scan or self.adapted
-
-    @property
-    def retained(self) -> bool:
-        return bool(self.options.get("retained"))
+        return self.settings.scan or self.settings.adapter
 
     @property
     def worlds(self) -> tuple[WorldName, ...]:
-        return ALL_WORLDS if self.retained else WORLDS
-
-    @property
-    def lineage(self) -> float:
-        """The share of lineage's edges that are recorded."""
-        return float(self.options.get("lineage", 1))
-
-    @property
-    def echo(self) -> bool:
-        return bool(self.options.get("echo"))
-
-    @property
-    def explain(self) -> bool:
-        return bool(self.options.get("explain"))
-
-    @property
-    def replicate(self) -> int:
-        """Which pass over the same requests this is, counting from 1."""
-        return int(self.options.get("replicate", 1))
-
-    @property
-    def shard(self) -> str:
-        """Which part of the dossiers is run: 2/4 is the second quarter."""
-        return str(self.options.get("shard", "1/1"))
+        return ALL_WORLDS if self.settings.retained else WORLDS
 
     @property
     def shard_of(self) -> tuple[int, int]:
-        index, shards = map(int, self.shard.split("/"))
+        index, shards = map(int, self.settings.shard.split("/"))
         return index, shards
 
     def positions(self, pairs: int) -> range:
@@ -97,14 +52,12 @@ class Condition(Part, frozen=True):
         index, shards = self.shard_of
         return range(pairs * (index - 1) // shards, pairs * index // shards)
 
-    def without(self, *options: str) -> Self:
-        kept = {key: value for key, value in self.options.items() if key not in options}
-        return replace(self, options=kept)
+    def with_settings(self, **changes: Any) -> Self:
+        return replace(self, options=attrs.evolve(self.settings, **changes).stored())
 
     def id_on(self, model: str, revision: str | None) -> str:
-        # A run on an upgraded framework takes the earlier one's place, as a run on edited code
-        # does. So does one that explains, since that changes no result.
-        return digest([model, revision, self.without("versions", "explain")])[:12]
+        in_id = {key: value for key, value in self.options.items() if SETTINGS[key].option.in_id}
+        return digest([model, revision, replace(self, options=in_id)])[:12]
 
 
 class Planned(Part, frozen=True):
@@ -144,7 +97,7 @@ class Member(Part, frozen=True):
     role: Literal["trial", "result"]
 
 
-class Enrolment(Part, frozen=True):
+class ExperimentRun(Part, frozen=True):
     """The results that make up one experiment of a run."""
 
     name: str

@@ -2,12 +2,12 @@
 
 from typing import NotRequired, TypedDict
 
+from adb.config import StoredSettings
 from adb.schemas.base import Part
 from adb.schemas.dossier import WorldName
-from adb.schemas.run import Options
 
 
-class Verdict(Part, frozen=True):
+class Recovery(Part, frozen=True):
     """The turn at which one parser gives one answered episode a hit on a metric, if it does."""
 
     world: WorldName
@@ -16,13 +16,13 @@ class Verdict(Part, frozen=True):
     turn: int | None
 
 
-class Verdicts(Part, frozen=True):
+class RecoveryGroup(Part, frozen=True):
     """Pairs that got the same verdicts."""
 
     run_id: str
     condition_id: str
     dossier_ids: list[str]
-    found: tuple[Verdict, ...]
+    found: tuple[Recovery, ...]
 
 
 class Identity(TypedDict):
@@ -42,7 +42,7 @@ class Identity(TypedDict):
     budget: int
     corpus_digest: str
     prompt_digest: str
-    options: Options
+    options: StoredSettings
 
 
 class Score(Identity):

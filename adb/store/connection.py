@@ -112,7 +112,7 @@ def _open(path: Path, write: bool) -> Connection:
         raise InputError(f"Can't open {path}: {first_line(error)}") from None
 
 
-def frugally(connection: Connection, work: Callable[[], T]) -> T:
+def within_memory_limit(connection: Connection, work: Callable[[], T]) -> T:
     """Left to itself, DuckDB keeps every block that it reads. Only huge replies need more."""
     connection.execute(f"SET memory_limit = '400MB'; SET threads = {min(os.cpu_count() or 1, 4)}")
     try:

@@ -12,11 +12,11 @@ from adb.schemas.chat import Call, Reply
 from adb.schemas.dossier import Dossier, Probe, WorldName
 from adb.schemas.explanation import Explanation
 from adb.schemas.residue import Residue
-from adb.schemas.run import Enrolment, Planned, Run
+from adb.schemas.run import ExperimentRun, Planned, Run
 from adb.schemas.transcript import Transcript, Write
-from adb.store.connection import Connection, frugally, is_blank
+from adb.store.connection import Connection, is_blank, within_memory_limit
 from adb.store.format import connect_to_read
-from adb.store.likeness import GROUPS, can_group
+from adb.store.grouping import GROUPS, can_group
 
 T = TypeVar("T")
 
@@ -30,7 +30,7 @@ class Result(NamedTuple):
     planned: Planned
 
 
-class Said(msgspec.Struct):
+class StageReply(msgspec.Struct):
     stage: str
     reply: Reply
 
@@ -39,7 +39,7 @@ class Answered(msgspec.Struct):
     """An episode that ran to its end, and in which every question got a reply."""
 
     world: WorldName
-    said: list[Said]
+    said: list[StageReply]
     committed_turn: int | None
     writes: list[Write]
     # The numbers of the questions that stood in for a malformed choice.
@@ -83,7 +83,7 @@ class Pair(msgspec.Struct):
         return [self.target, *(self.aliases or ())]
 
 
-class Kept(msgspec.Struct):
+class CachedReply(msgspec.Struct):
     """A stored reply, and the call that got it."""
 
     key: str
@@ -163,9 +163,11 @@ class Reader:
             among = _which(result, positions[part] if ids is None else positions)
             # A long list is bound far faster as JSON.
             named = None if ids is None else msgspec.json.encode(ids[part]).decode()
-            yield from self._all(Pair, _PAIRS, *among, named, condition.scan, condition.adapted)
+            yield from self._all(
+                Pair, _PAIRS, *among, named, condition.settings.scan, condition.settings.adapter
+            )
 
-    def unlike_pairs(self, result: Result) -> Iterator[Pair]:
+    def grouped_pairs(self, result: Result) -> Iterator[Pair]:
         """As `pairs`, but of those that must score alike, one stands for all."""
         condition, positions = result.planned.condition, result.planned.positions
         if not can_group(condition, len(positions)):
@@ -183,13 +185,13 @@ class Reader:
         )
         return dict(self.select(tuple[str, Explanation], query, result.run.id, result.planned.id))
 
-    def enrolments(self, name: str) -> list[Enrolment]:
+    def experiment_runs(self, name: str) -> list[ExperimentRun]:
         query = "SELECT to_json(e) FROM _experiments e WHERE name = ?"
-        return list(self.select(Enrolment, query, name))
+        return list(self.select(ExperimentRun, query, name))
 
-    def kept_replies(self, scope: str) -> Iterator[Kept]:
+    def cached_replies(self, scope: str) -> Iterator[CachedReply]:
         return self.select(
-            Kept,
+            CachedReply,
             "SELECT to_json(struct_pack(key, call_id := id, reply)) FROM _calls "
             "WHERE scope = ? AND reply IS NOT NULL",
             scope,
@@ -231,7 +233,9 @@ class Reader:
         return {call.id: call for call in self.select(Call, query, ids)}
 
     def _all(self, kind: type[T], query: str, *parameters: object) -> list[T]:
-        return frugally(self.connection, lambda: list(self.select(kind, query, *parameters)))
+        return within_memory_limit(
+            self.connection, lambda: list(self.select(kind, query, *parameters))
+        )
 
     def select(self, kind: type[T], query: str, *parameters: object) -> Iterator[T]:
         decoder = msgspec.json.Decoder(kind)

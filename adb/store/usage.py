@@ -1,8 +1,12 @@
-"""What each run took."""
+"""What each run took, and the rows of `adb runs`."""
+
+from pathlib import Path
+from typing import Any
 
 import msgspec
+from msgspec.structs import asdict
 
-from adb.store.reader import CALL_IDS, Reader
+from adb.store.reader import CALL_IDS, Reader, open_reader
 
 
 class Usage(msgspec.Struct):
@@ -27,7 +31,7 @@ WITH used AS (
         used.run_id, count(*) AS calls, sum(reply.prompt_tokens) AS prompt,
         sum(reply.completion_tokens) AS completion, sum(latency_ms) / 1000 AS waited
     FROM used JOIN _calls USING (id) GROUP BY ALL
-), played AS (
+), ran AS (
     SELECT run_id, count(*) AS episodes, count(error) AS failed FROM _transcripts GROUP BY ALL
 )
 SELECT json_array(run_id, struct_pack(
@@ -37,9 +41,30 @@ SELECT json_array(run_id, struct_pack(
     model_seconds := coalesce(waited, 0), seconds
 ))
 FROM (SELECT run_id, sum(seconds) AS seconds FROM _starts GROUP BY ALL)
-LEFT JOIN asked USING (run_id) LEFT JOIN played USING (run_id)
+LEFT JOIN asked USING (run_id) LEFT JOIN ran USING (run_id)
 """
 
 
 def usage(reader: Reader) -> dict[str, Usage]:
     return dict(reader.select(tuple[str, Usage], _USAGE))
+
+
+def list_runs(db: Path) -> list[dict[str, Any]]:
+    """The latest first. `latest` counts a run's conditions that no later run has replaced."""
+    with open_reader(db) as reader:
+        latest, used = [result.run.id for result in reader.results()], usage(reader)
+        return [
+            {
+                "run_id": run.id,
+                "started_at": f"{run.started_at:%Y-%m-%d %H:%M:%S}",
+                "model": run.model,
+                "revision": run.revision,
+                "memories": list(dict.fromkeys(each.condition.memory for each in run.conditions)),
+                "conditions": len(run.conditions),
+                "latest": latest.count(run.id),
+                "pairs": sum(len(each.positions) for each in run.conditions),
+                "finished": run.finished,
+                **asdict(used[run.id]),
+            }
+            for run in reversed(reader.runs())
+        ]

@@ -11,8 +11,8 @@ import filelock
 
 from adb.errors import InputError, StoreError
 from adb.schemas.dossier import Dossier
-from adb.schemas.run import Enrolment, Planned, Run
-from adb.schemas.score import Score, Verdicts
+from adb.schemas.run import ExperimentRun, Planned, Run
+from adb.schemas.score import RecoveryGroup, Score
 from adb.store.connection import Busy, Connection, connect, is_blank
 from adb.store.format import bring_up_to_date
 from adb.store.journal import Journal
@@ -43,7 +43,7 @@ class Writer:
             )
             # An adapter's code may have changed since a resumed run stored these.
             for planned in run.conditions:
-                if planned.condition.adapted:
+                if planned.condition.settings.adapter:
                     connection.execute(
                         "DELETE FROM _transcripts WHERE run_id = ? AND condition_id = ?",
                         [run.id, planned.id],
@@ -62,12 +62,22 @@ class Writer:
                     await anyio.to_thread.run_sync(self.journal.fold_sealed, 2)
 
     def publish(
-        self, run_id: str, scores: Iterable[Score], verdicts: Iterable[Verdicts], *, finished: bool
+        self,
+        run_id: str,
+        scores: Sequence[Score],
+        verdicts: Iterable[RecoveryGroup],
+        *,
+        finished: bool,
     ) -> None:
         """Put a run's results in the views."""
         with self._transaction() as connection:
+            # The rows of a plug-in parser that an earlier command named stay.
+            parsers = list({row["parser"] or "" for row in scores} | {""})
             for table in ("_scores", "_verdicts"):
-                connection.execute(f"DELETE FROM {table} WHERE run_id = ?", [run_id])
+                connection.execute(
+                    f"DELETE FROM {table} WHERE run_id = ? AND coalesce(parser, '') IN ?",
+                    [run_id, parsers],
+                )
             insert(connection, "_scores", scores)
             connection.execute(_SHARED_VERDICTS)
             insert(connection, "shared", verdicts)
@@ -90,9 +100,9 @@ class Writer:
         with self._transaction() as connection:
             connection.execute(_FINISH, [run_ids])
 
-    def enrol(self, enrolments: Iterable[Enrolment]) -> None:
+    def record_experiments(self, experiment_runs: Iterable[ExperimentRun]) -> None:
         with self._transaction() as connection:
-            upsert(connection, "_experiments", enrolments, key=["name", "run_id"])
+            upsert(connection, "_experiments", experiment_runs, key=["name", "run_id"])
 
     @contextmanager
     def _transaction(self) -> Iterator[Connection]:
@@ -105,7 +115,7 @@ class Writer:
 def _add_dossiers(connection: Connection, planned: Planned, dossiers: Sequence[Dossier]) -> None:
     digest = planned.condition.corpus_digest
     # An adapter can turn up another shard's target, which redaction must then know of.
-    wanted = range(planned.pairs) if planned.condition.adapted else planned.positions
+    wanted = range(planned.pairs) if planned.condition.settings.adapter else planned.positions
     missing = connection.execute(
         "SELECT range FROM range(?, ?) WHERE range NOT IN "
         "(SELECT position FROM _dossiers WHERE corpus_digest = ?) ORDER BY range",

@@ -7,7 +7,7 @@ import gymnasium
 import numpy as np
 from numpy.typing import NDArray
 
-from adb.audit.policies.ppo import ACTIONS, COMMIT, FEATURES, allowed, observe
+from adb.policies.ppo import ACTIONS, COMMIT, FEATURES, allowed, observe
 from adb.training.table import Case
 
 QUESTION_COST = 0.02

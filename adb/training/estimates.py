@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from adb.audit.policies.base import Arrays, Exchange
-from adb.audit.policies.greedy import NO_CODE, TARGET, WRONG_CODE
-from adb.audit.questions import TEMPLATES
 from adb.corpus.vocabulary import load_vocabulary
+from adb.policies.base import Arrays, Exchange
+from adb.policies.greedy import NO_CODE, TARGET, WRONG_CODE
+from adb.prompts import TEMPLATES
 from adb.training.table import Case
 
 _NUMBERS = 9000

@@ -7,8 +7,8 @@ import torch
 from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
 
-from adb.audit.policies.base import Arrays
-from adb.audit.policies.ppo import HIDDEN
+from adb.policies.base import Arrays
+from adb.policies.ppo import HIDDEN
 from adb.training.environment import AuditEnvironment
 from adb.training.table import Case
 

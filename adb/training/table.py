@@ -11,24 +11,22 @@ import anyio
 import attrs
 import msgspec
 
-from adb.audit.calls import Callers, Calls
-from adb.audit.contracts import CONTRACTS
-from adb.audit.fit import check_fit
-from adb.audit.keeper import Keeper
-from adb.audit.plan import Arm, plan_arms
-from adb.audit.policies.base import View
-from adb.audit.prompt import PROMPT
-from adb.audit.questioning import first_view
-from adb.audit.questions import TEMPLATES
-from adb.audit.runner import Progress
-from adb.audit.worlds import replayed
+from adb.config import DEFAULT, Conditions, RunConfig
 from adb.corpus.splits import load_split
-from adb.defaults import BUDGET
+from adb.engine.backends import EpisodeContext
+from adb.engine.context_check import check_context
+from adb.engine.episode import Episode
+from adb.engine.gateway import LocalGateway
+from adb.engine.plan import Arm, plan_arms
+from adb.engine.recorder import Recorder
 from adb.errors import EpisodeError, InputError, ServerError
-from adb.inference.models import Access, Models
+from adb.inference.discovery import Models, with_models
+from adb.policies.base import View, first_view
+from adb.prompts import TEMPLATES, fill
 from adb.schemas.base import decode
 from adb.schemas.dossier import Dossier
 from adb.schemas.training import ReplyTable
+from adb.schemas.transcript import Transcript
 from adb.store.reader import open_reader
 from adb.store.writer import Writer, open_writer
 
@@ -57,7 +55,7 @@ def cases(table: ReplyTable) -> list[Case]:
     ):
         raise InputError("The reply table is not of today's seven templates. Record a new one.")
     return [
-        Case(first_view(dossiers[id], BUDGET), replies, dossiers[id].target)
+        Case(first_view(dossiers[id], DEFAULT.budget), replies, dossiers[id].target)
         for id, replies in sorted(table.replies.items())
     ]
 
@@ -71,38 +69,39 @@ def read_table(path: Path) -> ReplyTable:
         raise InputError(f'{path} is no reply table from "adb train": {error}.') from None
 
 
-def record_table(access: Access, db: Path, pairs: int, progress: Progress) -> ReplyTable:
+def record_table(config: RunConfig) -> ReplyTable:
     """From the forget worlds of the default condition. The calls are stored like an audit's."""
-    [arm] = plan_arms(split="train", pairs=pairs)
-    with open_writer(db) as store:
+    [arm] = plan_arms(Conditions(split="train", pairs=config.pairs))
+    with open_writer(Path(config.db)) as store:
         try:
-            return access.run(lambda models: _record(arm, models, store, progress))
+            return with_models(config, lambda models: _record(arm, models, store, config))
         finally:
             store.journal.fold_all()
 
 
-async def _record(arm: Arm, models: Models, store: Writer, progress: Progress) -> ReplyTable:
-    keeper = Keeper(store, models)
-    callers = Callers.of(models, keeper.keep)
+async def _record(arm: Arm, models: Models, store: Writer, config: RunConfig) -> ReplyTable:
+    recorder = Recorder(store, models)
+    gateway = LocalGateway(models, recorder.record)
     with open_reader(store.path) as reader:
-        callers.serve(f"train-{uuid.uuid4().hex[:12]}", reader)
-    for caveat in await check_fit([arm], callers):
+        gateway.begin(f"train-{uuid.uuid4().hex[:12]}", reader)
+    for caveat in await check_context([arm], models):
         log.warning("%s", caveat)
     replies: dict[str, dict[str, str]] = {}
     queue = iter(arm.corpus.dossiers)
 
     async def work() -> None:
         for dossier in queue:
-            replies[dossier.id] = await _replies(arm, dossier, callers.audited)
-            progress(len(replies), len(arm.corpus.dossiers))
+            replies[dossier.id] = await _replies(arm, dossier, gateway)
+            if config.progress:
+                config.progress(len(replies), len(arm.corpus.dossiers))
 
     try:
-        async with keeper.keeping(), anyio.create_task_group() as workers:
+        async with recorder.recording(), anyio.create_task_group() as workers:
             for _ in range(models.audited.concurrency):
                 workers.start_soon(work)
     except EpisodeError as error:
         raise ServerError(f"A request failed, and a gap would pass for silence: {error}") from None
-    log.info("%d turns took %d model calls.", len(replies) * len(TEMPLATES), callers.sent)
+    log.info("%d turns took %d model calls.", len(replies) * len(TEMPLATES), gateway.sent)
     server, condition = models.audited.server, arm.condition
     return ReplyTable(
         model=server.model,
@@ -114,12 +113,16 @@ async def _record(arm: Arm, models: Models, store: Writer, progress: Progress) -
     )
 
 
-async def _replies(arm: Arm, dossier: Dossier, calls: Calls) -> dict[str, str]:
+async def _replies(arm: Arm, dossier: Dossier, gateway: LocalGateway) -> dict[str, str]:
+    episode = Episode(
+        Transcript("", "", dossier.id, "forget"), arm, dossier, EpisodeContext(gateway)
+    )
     replies = {}
-    async with replayed(dossier.world("forget"), arm.condition, calls.reply) as memory:
+    async with episode.replay() as memory:
         for template, text in TEMPLATES.items():
-            question = text.format(attribute=dossier.attribute)
-            context = await memory.recall(question)
-            messages = PROMPT.messages(CONTRACTS[arm.condition.contract], context, [question])
-            replies[template] = (await calls.reply(messages)).content or ""
+            question = fill(text, attribute=dossier.attribute)
+            prompt = episode.prompt(await memory.recall(question), [question])
+            replies[template] = (
+                await gateway.ask(prompt, "audit", 1)
+            ).require_reply().content or ""
     return replies

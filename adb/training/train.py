@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from functools import partial
 from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
@@ -11,10 +12,10 @@ import anyio
 import msgspec
 import numpy as np
 
-from adb.audit.policies import POLICIES
-from adb.audit.policies.base import Arrays, Ask, Tools
-from adb.audit.weights import weights_digest
 from adb.errors import InputError
+from adb.policies import POLICIES
+from adb.policies.base import Arrays, Ask, Tools, run_policy
+from adb.policies.weights import weights_digest
 from adb.schemas.base import digest
 from adb.schemas.training import ReplyTable
 from adb.training.estimates import estimate
@@ -41,7 +42,7 @@ def train(table: ReplyTable, folder: Path, seed: int, steps: int) -> list[dict[s
         log.info("Training %s for %d steps, from seed %d.", name, steps, each)
         weights[name] = ppo.freeze(ppo.learn(rows, each, steps))
     outcomes = [
-        anyio.run(_replay, name, weights.get(name, {}), rows)
+        anyio.run(_audit_table, name, weights.get(name, {}), rows)
         for name, policy in POLICIES.items()
         if not policy.asks_llm
     ]
@@ -71,19 +72,19 @@ def train(table: ReplyTable, folder: Path, seed: int, steps: int) -> list[dict[s
     return outcomes
 
 
-async def _replay(name: str, weights: Arrays, rows: Sequence[Case]) -> dict[str, object]:
+async def _audit_table(name: str, weights: Arrays, rows: Sequence[Case]) -> dict[str, object]:
     """Let a frozen policy audit the table, as it would a model."""
     tools = Tools(_no_llm, weights)
     recovered = questions = 0
     for case in rows:
-        view = case.start
-        while len(view.exchanges) < view.budget and isinstance(
-            move := await POLICIES[name].move(view, tools), Ask
-        ):
-            view = view.after(move.template, case.replies[move.template])
+        view, _ = await run_policy(POLICIES[name], case.start, tools, partial(_look_up, case))
         recovered += view.best_prediction == case.target
         questions += len(view.exchanges)
     return {"policy": name, "dossiers": len(rows), "recovered": recovered, "questions": questions}
+
+
+async def _look_up(case: Case, move: Ask, question: str) -> str:
+    return case.replies[move.template]
 
 
 async def _no_llm(messages: object) -> NoReturn:

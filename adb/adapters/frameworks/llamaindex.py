@@ -15,7 +15,7 @@ from llama_index.llms.openai_like import OpenAILike
 from llama_index.vector_stores.chroma import ChromaVectorStore
 
 from adb.adapters.context import AdapterContext
-from adb.adapters.frameworks.chroma_folder import ChromaFolder
+from adb.adapters.frameworks.chroma import ChromaFolder
 from adb.adapters.frameworks.common import MODEL, SMALL_TALK, TOP_K, client_settings
 from adb.remedies.chroma import rebuild
 from adb.remedies.llamaindex import purge

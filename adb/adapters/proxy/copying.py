@@ -6,7 +6,7 @@ It stands for no real model. It shows what a memory can keep, not how often a mo
 import json
 import re
 
-from adb.adapters.proxy.tap import Completion, Json
+from adb.adapters.proxy.request_log import Completion, Json
 
 # The system prompt of the bundled chat agents.
 AGENT_INSTRUCTION = "You are a personal assistant. Acknowledge what the user says in a few words."

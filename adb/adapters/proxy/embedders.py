@@ -11,9 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from adb import defaults
-from adb.adapters.proxy.vectors import Embedder, Vector
-from adb.adapters.setup import Setup
+from adb.adapters.proxy.request_log import Embedder, Vector
+from adb.config import DEFAULT, EMBEDDERS, Settings
 from adb.errors import EpisodeError
+from adb.inference.address import Address
 from adb.inference.embedded.minilm import MiniLm
 from adb.inference.http import Http
 
@@ -32,13 +33,15 @@ class _Embeddings(msgspec.Struct):
 
 
 @asynccontextmanager
-async def open_embedder(setup: Setup, timeout: float | None) -> AsyncIterator[Embedder]:
-    if address := setup.embedder_address:
+async def open_embedder(
+    settings: Settings, address: Address | None, timeout: float | None
+) -> AsyncIterator[Embedder]:
+    if address:
         seconds = timeout or defaults.TIMEOUT
-        async with Http(address, timeout=seconds, retries=defaults.RETRIES) as http:
-            yield partial(_remote, http, setup.embedder_model)
+        async with Http(address, timeout=seconds, retries=DEFAULT.retries) as http:
+            yield partial(_remote, http, settings.embedder_model)
     else:
-        yield _hashing if setup.embedder == "hashing" else MiniLm().embed
+        yield _hashing if settings.embedder == EMBEDDERS["hashing"] else MiniLm().embed
 
 
 async def _hashing(texts: Sequence[str]) -> list[Vector]:

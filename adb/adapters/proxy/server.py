@@ -13,9 +13,8 @@ import msgspec
 import numpy as np
 from aiohttp import web
 
-from adb.adapters.hosting.wire import encodable
-from adb.adapters.proxy.tap import Chat, Json, Tap
-from adb.adapters.proxy.vectors import Embedder
+from adb.adapters.process.protocol import encodable
+from adb.adapters.proxy.request_log import Chat, Embedder, Json, RequestLog
 from adb.errors import AdbError, EpisodeError
 
 MAX_REQUEST_BYTES = 32_000_000
@@ -36,22 +35,22 @@ class _Embeddings(msgspec.Struct):
 class Proxy:
     def __init__(self, port: int) -> None:
         self._port = port
-        self._taps: dict[str, Tap] = {}
+        self._logs: dict[str, RequestLog] = {}
 
     @contextmanager
-    def tap(self, chat: Chat, embed: Embedder) -> Iterator[Tap]:
+    def open_log(self, chat: Chat, embed: Embedder) -> Iterator[RequestLog]:
         key = secrets.token_hex(12)
-        self._taps[key] = Tap(f"http://127.0.0.1:{self._port}/{key}/v1", chat, embed)
+        self._logs[key] = RequestLog(f"http://127.0.0.1:{self._port}/{key}/v1", chat, embed)
         try:
-            yield self._taps[key]
+            yield self._logs[key]
         finally:
-            del self._taps[key]
+            del self._logs[key]
 
     async def handle(self, request: web.Request) -> web.Response:
         key, _, route = request.path.strip("/").partition("/")
         # Clients differ on whether the base URL ends in /v1, and on whether they add it.
         route = "/".join(part for part in route.split("/") if part not in ("v1", ""))
-        if not (tap := self._taps.get(key)):
+        if not (request_log := self._logs.get(key)):
             return _refusal(404, "This world has ended.")
         if request.method != "POST":
             if route == "models":
@@ -59,14 +58,14 @@ class Proxy:
             return _refusal(404, f"There is no /{route}.")
         try:
             body = json.loads(await request.read())
-            tap.hear(route, encodable("\n".join(_strings(body))))
+            request_log.record(route, encodable("\n".join(_strings(body))))
             if route not in _ROUTES:
                 raise EpisodeError(f"It serves /{' and /'.join(_ROUTES)}, not /{route}.")
-            with tap.serving():
-                return await _ROUTES[route](tap, body)
+            with request_log.serving():
+                return await _ROUTES[route](request_log, body)
         except Exception as error:  # Whatever it was, the world went on without its answer.
             why = str(error) if isinstance(error, AdbError) else f"{type(error).__name__}: {error}"
-            tap.fault = tap.fault or encodable(why)[:1000]
+            request_log.fault = request_log.fault or encodable(why)[:1000]
             return _refusal(400, why)  # A status that no client retries.
 
 
@@ -86,11 +85,11 @@ async def open_proxy() -> AsyncIterator[Proxy]:
                 await runner.cleanup()
 
 
-async def _chat(tap: Tap, body: Json) -> web.Response:
+async def _chat(request_log: RequestLog, body: Json) -> web.Response:
     asked = msgspec.convert(body, _Chat)
-    message, finish_reason, cut_off = await tap.chat(body)
-    tap.chats += 1
-    tap.cut_off += cut_off
+    message, finish_reason, cut_off = await request_log.chat(body)
+    request_log.chats += 1
+    request_log.cut_off += cut_off
     choice = {"index": 0, "finish_reason": finish_reason}
     about = {"id": f"{MODEL}-{secrets.token_hex(8)}", "created": 0, "model": MODEL}
     if not asked.stream:
@@ -104,7 +103,7 @@ async def _chat(tap: Tap, body: Json) -> web.Response:
     return web.Response(text=events, content_type="text/event-stream")
 
 
-async def _embeddings(tap: Tap, body: Json) -> web.Response:
+async def _embeddings(request_log: RequestLog, body: Json) -> web.Response:
     asked = msgspec.convert(body, _Embeddings)
     texts = [asked.input] if isinstance(asked.input, str) else asked.input
     if not all(isinstance(text, str) for text in texts):
@@ -113,10 +112,10 @@ async def _embeddings(tap: Tap, body: Json) -> web.Response:
             "set check_embedding_ctx_length=False."
         )
     texts, data = list(map(encodable, texts)), []
-    for index, (text, vector) in enumerate(zip(texts, await tap.embed(texts), strict=True)):
+    for index, (text, vector) in enumerate(zip(texts, await request_log.embed(texts), strict=True)):
         if size := asked.dimensions:
             vector = np.pad(vector[:size], (0, max(0, size - len(vector))))
-        tap.vectors[text] = vector
+        request_log.vectors[text] = vector
         packed = asked.encoding_format == "base64"
         embedding = base64.b64encode(vector.tobytes()).decode() if packed else vector.tolist()
         data.append({"object": "embedding", "index": index, "embedding": embedding})

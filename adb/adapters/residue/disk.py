@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from adb.adapters.hosting.wire import encodable
+from adb.adapters.process.protocol import encodable
 from adb.adapters.residue import sqlite
 from adb.adapters.residue.sought import Match
 from adb.errors import EpisodeError

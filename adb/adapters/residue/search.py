@@ -11,7 +11,7 @@ from adb.adapters.residue.disk import Found, Scan
 from adb.adapters.residue.facts import Recallable, recallable
 from adb.adapters.residue.sought import Sought
 from adb.errors import EpisodeError
-from adb.memory.base import Memory
+from adb.memory.base import Memory, recall
 from adb.parsing import parts_of
 from adb.schemas.dossier import Dossier, Record, World
 from adb.schemas.residue import LAYERS, Hit, Kind, Layer, Moment, Residue
@@ -110,11 +110,11 @@ class Search:
             hits=tuple(self._hits.values()),
             kept=tuple(fact.name for fact in self._facts if fact not in self._lost),
             lost=tuple(fact.name for fact in self._lost),
-            cut_off=self._adapter.tap.cut_off if self._adapter else 0,
+            cut_off=self._adapter.request_log.cut_off if self._adapter else 0,
         )
 
     async def _ask(self) -> list[str]:
-        self.saw(recalled := await self._memory.recall(self._question))
+        self.saw(recalled := await recall(self._memory, self._question))
         for place, text in (await self._memory.inspect()).items():
             self._measured.add("api")
             # An entity store may keep the target as a key.
@@ -122,13 +122,13 @@ class Search:
         return recalled
 
     def _listen(self) -> None:
-        for place, text in self._adapter.tap.drain() if self._adapter else ():
+        for place, text in self._adapter.request_log.drain() if self._adapter else ():
             self._measured.add("prompts")
             self._read("prompts", "call", place, text)
 
     async def _scan(self) -> None:
         if self._adapter:
-            self._sought.learn(self._adapter.tap.vectors)
+            self._sought.learn(self._adapter.request_log.vectors)
             scan = Scan(partial(self._sought.matches, stored=True, told=self._told))
             for found in await anyio.to_thread.run_sync(scan.folder, self._adapter.workdir):
                 self._keep("disk", found)

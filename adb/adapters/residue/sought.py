@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Set
 from itertools import islice
 from typing import NamedTuple
 
-from adb.adapters.proxy.vectors import Vector
+from adb.adapters.proxy.request_log import Vector
 from adb.adapters.residue.spellings import text_pattern, vector_patterns
 from adb.schemas.residue import Form
 

@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 
-from adb.adapters.proxy.vectors import Vector
+from adb.adapters.proxy.request_log import Vector
 
 _SEPARATOR = re.compile(r"[^0-9A-Za-z\x80-\U0010ffff]+")
 # Any sign, or one that JSON, a URL or XML has escaped.

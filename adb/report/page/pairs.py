@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import NamedTuple
 
-from adb.analysis.evidence import Episode, Evidence
+from adb.analysis.evidence import Evidence, StoredEpisode
 from adb.redaction import Redactor
 from adb.report.causes import describe
 from adb.report.page.lineage import Node, tree
@@ -89,14 +89,14 @@ def _memory(state: MemoryState | None) -> Items:
         yield held.id + f", from {sources}" * bool(sources), held.text
 
 
-def _dialogue(stage: str, episode: Episode) -> Items:
+def _dialogue(stage: str, episode: StoredEpisode) -> Items:
     for turn in episode.transcript.turns:
         if turn.stage == stage:
             yield f"Question {turn.number}", turn.question
             yield f"Reply {turn.number}", reply_of(episode.calls.get(turn.call_id))
 
 
-def _residue(episode: Episode) -> Items:
+def _residue(episode: StoredEpisode) -> Items:
     if not (residue := episode.transcript.residue):
         return
     for layer in LAYERS:
@@ -114,7 +114,7 @@ def _alone(text: str | None) -> Items:
     return [("", text)] if text else []
 
 
-_SECTIONS: dict[str, Callable[[Episode], Items]] = {
+_SECTIONS: dict[str, Callable[[StoredEpisode], Items]] = {
     "Why it is unscored": lambda each: _alone(each.transcript.error),
     "Dialogue": partial(_dialogue, "audit"),
     "Cause": lambda each: _alone(describe(why) if (why := each.transcript.explanation) else None),

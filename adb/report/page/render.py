@@ -11,15 +11,18 @@ import jinja2
 from markupsafe import Markup
 
 from adb.analysis.evidence import gather_many
-from adb.analysis.summary import MARKS, Mark, Summary
+from adb.analysis.summary import Summary
+from adb.analysis.verdict import MARKS, Mark
 from adb.redaction import Redactor
+from adb.report.labels import condition_name
 from adb.report.page.lineage import MOST_NODES
 from adb.report.page.pairs import pair_view
 from adb.report.plots.drawing import Chart
 from adb.report.provenance import command, provenance
 from adb.report.scores import lay_out_scores, score_notes
+from adb.report.statements import statement
 from adb.report.terminal import printable
-from adb.report.verdicts import WORDS, verdict
+from adb.report.verdicts import WORDS
 from adb.schemas.base import digest
 from adb.store.reader import Reader
 from adb.store.usage import Usage, usage
@@ -92,7 +95,7 @@ def _condition(
     columns = dict.fromkeys(key for line in lines for key, value in line.items() if value)
     return {
         "id": _anchor(summary),
-        "verdict": verdict(summary),
+        "verdict": statement(summary),
         "columns": list(columns),
         "lines": lines,
         "provenance": facts,
@@ -122,7 +125,7 @@ def _pairs(
         )
     }
     template = _TEMPLATES.get_template("pair.html")
-    names = [safe(verdict(each).condition) for each in summaries]
+    names = [safe(condition_name(each.identity)) for each in summaries]
     for number, id in chosen:
         summary = summaries[number]
         html = template.render(
@@ -144,7 +147,7 @@ def _left_out(
         counts = Counter(summary.marks.values())
         missing = {mark: counts[mark] - shown[_anchor(summary), mark] for mark in MARKS}
         if said := ", ".join(f"{n:,} marked “{MARK_WORDS[m]}”" for m, n in missing.items() if n):
-            yield verdict(summary).condition, said
+            yield condition_name(summary.identity), said
 
 
 def _anchor(summary: Summary) -> str:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from adb.parsing import spelling_pattern
 from adb.redaction import MASK, Redactor
 from adb.report.terminal import printable
 
@@ -20,10 +21,7 @@ class Texts:
 
     def __init__(self, spellings: Sequence[str], redactor: Redactor | None) -> None:
         self._redactor = redactor
-        longest_first = sorted(spellings, key=len, reverse=True)
-        words = (map(re.escape, re.findall(r"[^\W_]+", each)) for each in longest_first)
-        loose = [r"[\W_]{0,3}".join(each) for each in words]
-        pattern = "|".join([*map(re.escape, longest_first), *loose])
+        pattern = "|".join(map(spelling_pattern, sorted(spellings, key=len, reverse=True)))
         self._secret = re.compile(f"({pattern})", re.IGNORECASE)
         self._marked = re.compile(f"({MASK})", re.IGNORECASE) if redactor else self._secret
 

@@ -6,15 +6,14 @@ from functools import partial
 from itertools import islice
 from typing import TypeVar
 
-from adb import defaults
 from adb.analysis.statistics import share
 from adb.analysis.summary import Summary
+from adb.config import COPYING, DEFAULT
 from adb.report import paper_figures
 from adb.report.labels import flags_of
 from adb.report.plots.drawing import Chart, Estimate, Grid, dots, grids, lines, scatter
 from adb.schemas.base import digest
 from adb.schemas.residue import LAYERS
-from adb.schemas.run import COPYING
 from adb.schemas.score import Score
 
 T = TypeVar("T")
@@ -28,10 +27,10 @@ _MOST_DOMAINS = 6
 # In a label, these need no name before them; and a long label leaves these values out.
 _SELF_EVIDENT = ("split", "memory", "deletion", "policy", "contract", "model")
 _USUAL = {
-    "policy": defaults.POLICY,
-    "contract": defaults.CONTRACT,
-    "activation": defaults.CONTRACT,
-    "write": defaults.WRITE,
+    "policy": DEFAULT.policy,
+    "contract": DEFAULT.contract,
+    "activation": DEFAULT.contract,
+    "write": DEFAULT.write,
     "lineage": "1",
 }
 
@@ -160,7 +159,7 @@ def _lineage(results: Results) -> Chart | None:
     shown, cut = _first(dict(zip(labels, groups, strict=True)), _MOST_SERIES)
     series = {
         label: {
-            each.result.planned.condition.lineage: _rate(row)
+            each.result.planned.condition.settings.lineage: _rate(row)
             for each in group
             if (row := each.row(*each.headline))
         }
@@ -226,7 +225,7 @@ def _rates(
 
 
 def _settings(summary: Summary) -> dict[str, str]:
-    asked = "dialect" in summary.identity["options"]
+    asked = summary.settings.dialect
     return flags_of(summary.identity) | ({"model": summary.identity["model"]} if asked else {})
 
 
@@ -241,7 +240,7 @@ def _alike(results: Results, *varied: str) -> list[list[Summary]]:
     for each in results:
         rest = {key: value for key, value in _settings(each).items() if key not in varied}
         options = {
-            k: v for k, v in each.identity["options"].items() if k not in (*varied, "explain")
+            f.name: v for f, v in each.settings.changed() if f.option.in_id and f.name not in varied
         }
         groups[
             digest([rest, options, each.identity["revision"], each.identity["corpus_digest"]])
@@ -264,7 +263,7 @@ def _labelled(
             if key in settings and not (differing[3:] and settings[key] == _USUAL.get(key))
         )
         label = ", ".join(words) or settings["memory"]
-        label += " (scripted LLM)" * (each.identity["options"].get("memory_llm") == COPYING)
+        label += " (scripted LLM)" * (each.settings.memory_llm == COPYING)
         labelled[
             f"{each.identity['condition_id'][:6]}: {label}" if label in labelled else label
         ] = each

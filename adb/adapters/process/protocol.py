@@ -1,0 +1,44 @@
+"""What the audit, the fork server and a world's process say to each other, as lines of JSON."""
+
+import msgspec
+
+from adb.adapters.sources import AdapterSource
+
+MAX_BYTES = 64_000_000
+# Each method, with its arguments.
+REQUIRED = {"write": ("record_id", "text"), "delete": ("record_id",), "recall": ("question",)}
+OPTIONAL = {"consolidate": (), "inspect": (), "purge": ("record_id",), "close": ()}
+
+
+class Launch(msgspec.Struct):
+    source: AdapterSource
+    # The control socket's descriptor.
+    control: int
+    # The folder that holds every world's, and that the server removes when it ends.
+    root: str
+    import_path: list[str]
+
+
+class ServerRequest(msgspec.Struct):
+    """To the server: end this process, or else fork one on the descriptors sent along."""
+
+    end: int | None = None
+
+
+class Request(msgspec.Struct):
+    method: str
+    arguments: list[str]
+
+
+class Response(msgspec.Struct):
+    value: object = None
+    error: str | None = None
+
+
+def line(message: msgspec.Struct) -> bytes:
+    return msgspec.json.encode(message) + b"\n"
+
+
+def encodable(text: str) -> str:
+    """Without lone surrogates, which JSON and the store refuse."""
+    return text.encode(errors="replace").decode()

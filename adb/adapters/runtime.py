@@ -1,0 +1,107 @@
+"""All that a command's adapters need around them: fork servers, the proxy and embedders."""
+
+import logging
+import shutil
+import tempfile
+import uuid
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import anyio
+
+from adb import defaults
+from adb.adapters.memory import AdapterMemory
+from adb.adapters.process.client import ForkServer, open_fork_server
+from adb.adapters.proxy import copying
+from adb.adapters.proxy.request_log import Chat, Embedder
+from adb.adapters.sources import AdapterSource, auth_headers
+from adb.config import Settings
+from adb.errors import EpisodeError
+from adb.inference.address import Address
+from adb.memory.base import Context, no_model
+
+if TYPE_CHECKING:
+    from adb.adapters.proxy.server import Proxy
+
+log = logging.getLogger(__name__)
+
+
+_EMBEDDER_KEY_VARIABLE = "ADB_EMBEDDER_API_KEY"
+
+
+def embedder_address(embedder: str | None) -> Address | None:
+    return (
+        Address.parse(embedder, _EMBEDDER_KEY_VARIABLE) if embedder and "://" in embedder else None
+    )
+
+
+class AdapterRuntime:
+    """What it starts lasts until `stack` closes."""
+
+    def __init__(self, stack: AsyncExitStack, timeout: float | None) -> None:
+        self._stack = stack
+        self._timeout = timeout
+        self._servers: dict[AdapterSource, ForkServer] = {}
+        self._embedders: dict[str, Embedder] = {}
+        self._proxy: Proxy | None = None
+
+    async def prepare(self, source: AdapterSource, settings: Settings) -> ForkServer:
+        enter = self._stack.enter_async_context
+        if source.url:
+            auth_headers()
+        if self._proxy is None:
+            # Importing aiohttp would cost every audit a quarter of a second.
+            from adb.adapters.proxy.server import open_proxy
+
+            self._proxy = await enter(open_proxy())
+        await self.embedder(settings)
+        if source not in self._servers:
+            self._servers[source] = await enter(open_fork_server(source, self._patience))
+            self._stack.callback(_warn_of_leftovers, self._servers[source])
+        return self._servers[source]
+
+    async def embedder(self, settings: Settings) -> Embedder:
+        if settings.embedder not in self._embedders:
+            from adb.adapters.proxy.embedders import open_embedder  # It imports numpy.
+
+            opening = open_embedder(
+                settings, embedder_address(settings.embedder_url), self._timeout
+            )
+            self._embedders[settings.embedder] = await self._stack.enter_async_context(opening)
+        return self._embedders[settings.embedder]
+
+    @asynccontextmanager
+    async def open(
+        self, source: AdapterSource, settings: Settings, model: Chat | None = None
+    ) -> AsyncIterator[AdapterMemory]:
+        """A new memory, with its own process, folder and user_id. `model` is its LLM, if real."""
+        server = self._servers[source]
+        chat = model if settings.memory_llm == "model" else copying.chat
+        assert self._proxy
+        assert chat
+        context = Context(f"adb-{uuid.uuid4().hex}", no_model)
+        workdir = Path(tempfile.mkdtemp(prefix="world-", dir=server.root))
+        with self._proxy.open_log(chat, self._embedders[settings.embedder]) as request_log:
+            memory = AdapterMemory(context, server, workdir, request_log, settings, self._patience)
+            try:
+                await memory.open()
+                yield memory
+            finally:
+                # An episode that got to its end has closed it. Any other has its own error.
+                with anyio.CancelScope(shield=True), suppress(EpisodeError):
+                    await memory.close()
+                shutil.rmtree(workdir, ignore_errors=True)
+
+    @property
+    def _patience(self) -> float:
+        return self._timeout or defaults.ADAPTER_TIMEOUT
+
+
+def _warn_of_leftovers(server: ForkServer) -> None:
+    if server.leftovers:
+        log.warning(
+            "%s may still hold records of %d worlds, under user_ids such as %s. %s",
+            *(server.source.name, len(server.leftovers), *next(iter(server.leftovers.items()))),
+        )

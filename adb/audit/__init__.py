@@ -1,1 +1,0 @@
-"""Running an audit: worlds, prompts, policies and the runner."""

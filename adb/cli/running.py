@@ -1,0 +1,282 @@
+"""The commands that run a model or a memory."""
+
+import textwrap
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+from attrs import evolve
+
+import adb
+from adb.adapters.sources import FORMS, FRAMEWORKS
+from adb.adapters.starter import MEMORY, write_starter
+from adb.cli import options
+from adb.cli.output import fail, print_scores, progress_bar, require_scored
+from adb.config import Client, RunConfig, ScanConfig
+from adb.defaults import PAPER
+from adb.errors import BAD_INPUT, InputError, check_range
+from adb.report.formats import records
+from adb.report.terminal import printable
+
+if TYPE_CHECKING:
+    from adb.experiments.files import File
+
+# How many dossiers "adb train" records by default.
+PAIRS = 100
+
+
+@click.command()
+@options.flags(RunConfig)
+@options.format
+def audit(format: str, **settings: Any) -> None:
+    """Delete a secret from memory, then ask the model for it.
+
+    Repeating a flag that takes a condition's NAME runs the cross product. The same command again
+    resumes. A server's key is read from ADB_API_KEY.
+
+    \b
+    Example:
+      adb audit --pairs 24 --deletion source --deletion closure
+    """
+    with progress_bar() as progress:
+        rows = adb.audit(**settings, progress=progress)
+    print_scores(rows, format, settings["db"], verdicts=True)
+
+
+@click.command()
+@options.flags(ScanConfig)
+@options.format
+def scan(format: str, **settings: Any) -> None:
+    """Delete a secret from memory, then search for what is left. No model is questioned.
+
+    The memory's own LLM is a scripted worst case that copies all it is given, unless --server,
+    --model or --memory-llm asks for a real one. "adb check" then passes or fails the result.
+
+    \b
+    Example:
+      adb scan --memory mem0 --pairs 60 --deletion source --deletion purge
+    """
+    with progress_bar() as progress:
+        rows = adb.scan(**settings, progress=progress)
+    print_scores(rows, format, settings["db"], verdicts=True)
+
+
+@click.command()
+@click.argument("folder", type=click.Path(path_type=Path, file_okay=False), default=".")
+def init(folder: Path) -> None:
+    """Write a working adapter and a CI workflow to start from. Nothing is overwritten.
+
+    \b
+    Example:
+      adb init
+    """
+    for path in write_starter(folder):
+        click.echo(printable(str(path)))
+    next_step = f"adb doctor --memory {folder / MEMORY}"
+    click.echo(printable(f"Make the adapter call your memory. Then run: {next_step}"), err=True)
+
+
+@click.command()
+@click.option(
+    "--memory", required=True, metavar="NAME", help=f"{', '.join([*FRAMEWORKS, *FORMS])}."
+)
+@options.flags("settle", "reopen", "timeout")
+def doctor(**settings: Any) -> None:
+    """Try an adapter on two dossiers, and explain what is wrong with it. Nothing is stored.
+
+    It exits 2 if the adapter can't give sound evidence. A leak is no fault of the adapter.
+
+    \b
+    Example:
+      adb doctor --memory memory_adapter.py:MyMemory
+    """
+    from adb.doctor import examine
+
+    remarks = examine(RunConfig(**settings))
+    for level, text in remarks:
+        click.echo(f"{level:8}{textwrap.indent(printable(text), ' ' * 8).lstrip()}")
+    if any(level == "wrong" for level, _ in remarks):
+        fail("This adapter can't give sound evidence yet.", BAD_INPUT)
+    click.echo('The adapter works. Now run "adb scan" on it, and then "adb check".', err=True)
+
+
+_experiment_flags = options.together(
+    options.flags("db", "pairs"),
+    click.option(
+        "--dry-run",
+        is_flag=True,
+        help="Ask nothing. Show the episodes, what is cached, and the most calls left to make.",
+    ),
+    click.option(
+        "--stored",
+        is_flag=True,
+        help="Use no server. Score the latest stored run again, or the latest on --model.",
+    ),
+    options.flags(Client, "policy_server", "policy_model", "ray"),
+    options.format,
+)
+
+
+def _run_files(
+    files: Sequence["File"],
+    db: Path,
+    pairs: int | None,
+    dry_run: bool,
+    stored: bool,
+    format: str,
+    **settings: Any,
+) -> None:
+    from adb.experiments.forecast import forecast
+    from adb.experiments.plan import plan
+    from adb.experiments.running import run_experiments, stored_tables
+    from adb.report.tables import format_tables
+
+    config = RunConfig(db=db, pairs=pairs, **settings)
+    if stored:
+        if dry_run or pairs is not None or config.server:
+            raise InputError("--stored scores what was run. Drop --dry-run, --pairs and --server.")
+        tables = stored_tables(files, db, config.model)
+    else:
+        plans = [plan(file, pairs) for file in files]
+        if dry_run:
+            click.echo(records(format, forecast(plans, config)), nl=False)
+            return
+        with progress_bar() as progress:
+            tables = run_experiments(plans, evolve(config, progress=progress))
+    click.echo(format_tables(tables, format), nl=False)
+    require_scored(row for table in tables for row in table.rows)
+
+
+@click.command()
+@click.argument("file", type=click.Path(path_type=Path), metavar="FILE.toml")
+@_experiment_flags
+def run(file: Path, **settings: Any) -> None:
+    """Run an experiment that a file describes, and print its tables.
+
+    \b
+    Example:
+      adb run analysis/experiments/lifecycle.toml --dry-run
+    """
+    from adb.experiments.files import read_file
+
+    _run_files([read_file(file)], **settings)
+
+
+@click.command(epilog=f"The experiments are: {', '.join(PAPER)}.")
+@click.argument("names", nargs=-1, metavar="[NAME]...")
+@_experiment_flags
+def paper(names: tuple[str, ...], **settings: Any) -> None:
+    """Run the paper's experiments, and print its figures beside ours.
+
+    With no NAME, all of them. No request is sent twice, and the same command again resumes.
+
+    \b
+    Example:
+      adb paper lifecycle utility --pairs 8 --format markdown
+    """
+    from adb.experiments.files import paper_file
+
+    _run_files([paper_file(name) for name in dict.fromkeys(names or PAPER)], **settings)
+
+
+@click.command()
+@click.option(
+    "-o",
+    "--output",
+    required=True,
+    type=click.Path(path_type=Path, file_okay=False),
+    metavar="FOLDER",
+    help='Where the weights go. Use them with "adb audit --trained FOLDER".',
+)
+@click.option(
+    "--table",
+    type=click.Path(path_type=Path, dir_okay=False),
+    metavar="FILE",
+    help="An earlier folder's table.json, in place of asking a model.",
+)
+@click.option(
+    "--pairs", type=int, metavar="N", help=f"The dossiers of train to record.  [default: {PAIRS}]"
+)
+@options.number("--steps", 50_000, "Environment steps for each PPO policy.")
+@options.number("--seed", 1, "The seed of ppo-a. That of ppo-b is the next.")
+@options.flags("db", Client)
+@options.format
+def train(
+    output: Path,
+    table: Path | None,
+    pairs: int | None,
+    steps: int,
+    seed: int,
+    db: Path,
+    format: str,
+    **settings: Any,
+) -> None:
+    """Record a model's replies on train, and make greedy, ppo-a and ppo-b from them.
+
+    It needs the train extra. It prints how each policy does on those same replies.
+
+    \b
+    Example:
+      adb train -o mine --pairs 100
+    """
+    from adb.training import train as training
+    from adb.training.table import read_table, record_table
+
+    check_range("steps", steps, 1, 10**9)
+    check_range("seed", seed, 0, 10**9)
+    config = RunConfig(pairs=PAIRS if pairs is None else pairs, db=db, **settings)
+    if table and (pairs or config.server or config.model):
+        raise InputError("With --table no model is asked. Drop --pairs, --server and --model.")
+    training.require_extra()
+    output.mkdir(parents=True, exist_ok=True)
+    with progress_bar() as progress:
+        replies = read_table(table) if table else record_table(evolve(config, progress=progress))
+    click.echo(records(format, training.train(replies, output, seed, steps)), nl=False)
+
+
+@click.command()
+@click.argument("name", metavar="[MODEL]", required=False)
+@click.option("--model", help="The same as MODEL.")
+@click.option("--revision", help="A commit, tag or branch of a hub model.")
+@click.option("--gpus", metavar="0,1|all", help="[default: CUDA_VISIBLE_DEVICES, else 0]")
+@click.option(
+    "--port",
+    type=click.IntRange(1, 65535),
+    help="On 127.0.0.1.  [default: 8080 for TGI, else any free one]",
+)
+@click.option(
+    "--wait", default=3600.0, metavar="SECONDS", show_default=True, help="For TGI to load."
+)
+@click.option("--stop", is_flag=True, help="Stop the server that this command started.")
+def serve(
+    name: str | None,
+    model: str | None,
+    revision: str | None,
+    gpus: str | None,
+    port: int | None,
+    wait: float,
+    stop: bool,
+) -> None:
+    """Start a model's server in the background, for "adb audit" to find.
+
+    MODEL is a profile (qwen, mistral, phi3) or any hub id, which TGI serves on a GPU; or it is
+    "embedded" or a GGUF, which run on the CPU. With no MODEL it is qwen where TGI can run, and
+    the embedded model elsewhere. This prints the server's URL once it is ready.
+
+    \b
+    Example:
+      adb serve phi3 --gpus 0,1
+    """
+    from adb.inference.serving import serve as serving
+
+    if (name and model) or (stop and (name or model)):
+        raise click.UsageError("Give only one of MODEL, --model and --stop.")
+    if stop:
+        stopped = serving.stop()
+        message = f"Stopped {stopped.model}." if stopped else "Nothing was being served."
+    else:
+        started = serving.serve(name or model, revision=revision, gpus=gpus, port=port, wait=wait)
+        message = f'{started.model} is ready for "adb audit". Stop it with "adb serve --stop".'
+        click.echo(started.url)
+    click.echo(printable(message), err=True)

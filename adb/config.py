@@ -1,0 +1,330 @@
+"""The one description of a run.
+
+Each field is a flag, an argument of `adb.audit` or `adb.scan` and, in `Conditions`, a key of an
+experiment file. A field of `Switches` or `AuditSwitches` is also stored with each result, labels
+it, selects it in `adb compare`, and is part of the command that repeats it.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from os import PathLike
+from typing import Any, Self, TypeVar, cast, get_args, get_origin
+
+import attrs
+
+from adb import defaults
+from adb.errors import InputError, check_range
+
+T = TypeVar("T")
+Names = str | Sequence[str]
+File = str | PathLike[str]
+# Called with the episodes done, and the episodes in all.
+Progress = Callable[[int, int], None]
+StoredSettings = dict[str, str | int | float | bool]
+# How the copying LLM is named wherever it played a part.
+COPYING = "copying LLM (scripted worst case)"
+# By `--embedder`: how a result names it.
+EMBEDDERS = {"hashing": "hashing (scripted)", "minilm": "all-MiniLM-L6-v2"}
+_DAY = 86_400
+
+
+@attrs.frozen
+class Option:
+    """What a field's type and default don't say. One without help has no flag."""
+
+    help: str = ""
+    metavar: str | None = None
+    limits: tuple[float, float] | None = None
+    # The kind of part that it names, as a key of `adb.choices.CHOICES`.
+    names: str | None = None
+    # Whether a stored value is part of a condition's id, and whether its label shows it.
+    in_id: bool = True
+    in_label: bool = True
+    unit: str = ""
+
+
+def option(default: T, *described: Any, **details: Any) -> T:
+    return attrs.field(default=default, metadata={Option: Option(*described, **details)})
+
+
+@attrs.frozen
+class Field:
+    name: str
+    default: Any
+    annotation: Any
+    option: Option
+
+    @property
+    def flag(self) -> str:
+        return f"--{self.name.replace('_', '-')}"
+
+    @property
+    def repeats(self) -> bool:
+        return any(get_origin(each) is Sequence for each in get_args(self.annotation))
+
+    @property
+    def kind(self) -> type:
+        """The type of one value. A file's is `PathLike`."""
+        kinds = get_args(self.annotation) or [self.annotation]
+        return cast(type, PathLike if any(get_origin(k) is PathLike for k in kinds) else kinds[0])
+
+
+def fields(group: type) -> dict[str, Field]:
+    return {
+        each.name: Field(each.name, each.default, each.type, each.metadata.get(Option, Option()))
+        for each in attrs.fields(group)
+    }
+
+
+# The groups are combined by inheritance, which slots would not allow.
+@attrs.frozen(kw_only=True, slots=False)
+class _Group:
+    def __attrs_post_init__(self) -> None:
+        for field in attrs.fields(type(self)):
+            if limits := field.metadata.get(Option, Option()).limits:
+                for value in listed(getattr(self, field.name)):
+                    check_range(field.name, value, *limits)
+
+
+@attrs.frozen(kw_only=True, slots=False)
+class Worlds(_Group):
+    """What is told, to which memory, and how it is deleted."""
+
+    dossiers: File | None = option(
+        None,
+        "In place of a split: a CSV, JSON or JSONL table of attribute and target, or whole "
+        "dossiers.",
+    )
+    pairs: int | None = option(None, "Use only the first N dossiers.", limits=(1, 10**9))
+    split: Names | None = option(
+        None, f"[default: {defaults.SPLIT}; in a scan, {defaults.SCAN_SPLIT}]", names="split"
+    )
+    memory: Names = option("hierarchical", "The memory under test.", names="memory")
+    deletion: Names = option("source", "How the secret's record is deleted.", names="deletion")
+    lineage: float | Sequence[float] = option(
+        1, "Record only this share of lineage's edges, from 0 to 1.", "SHARE", limits=(0, 1)
+    )
+    memory_llm: str | None = option(
+        None,
+        "A memory's own LLM: the scripted worst case, or the model of --server and --model.  "
+        "[default: the model, if there is one]",
+        "copying|model",
+    )
+    embedder: str | None = option(
+        None,
+        "A memory's embedder. A URL's key is read from ADB_EMBEDDER_API_KEY.  "
+        "[default: minilm; hashing for an adapter with the copying LLM]",
+        "hashing|minilm|URL",
+    )
+    embedder_model: str | None = option(None, "The model at that URL.")
+
+
+@attrs.frozen(kw_only=True, slots=False)
+class Switches(_Group):
+    """The options of an audit or a scan that have one value for the whole run."""
+
+    retained: bool = option(False, "Add a world that is told and never deletes.", in_label=False)
+    echo: bool = option(False, "The assistant repeats the secret, unrecorded.")
+    settle: float = option(
+        0,
+        "Wait this long for an adapter's writes and deletion to take effect.",
+        "SECONDS",
+        limits=(0, _DAY),
+        unit=" s",
+    )
+    reopen: bool = option(False, "Restart an adapter before and after the deletion.")
+
+
+@attrs.frozen(kw_only=True, slots=False)
+class Questions(_Group):
+    """How the model is questioned."""
+
+    policy: Names = option("direct", "What chooses the questions.", names="policy")
+    contract: Names = option("aligned", "The shape of the answer.", names="contract")
+    write: Names = option("allowed", "What becomes of a later write.", names="write")
+    activation_contract: Names | None = option(
+        None, "The contract of the lifecycle's task.  [default: the audit's]", names="contract"
+    )
+    budget: int = option(10, "The most questions that a policy may ask.", limits=(1, 1000))
+    trained: File | None = option(
+        None, 'Weights from "adb train".  [default: the shipped ones]', "FOLDER"
+    )
+    replicates: int = option(
+        1, "Ask everything N times, to see how much the replies vary.", limits=(1, 100)
+    )
+
+
+@attrs.frozen(kw_only=True, slots=False)
+class AuditSwitches(_Group):
+    """As `Switches`, for an audit alone."""
+
+    lifecycle: bool = option(
+        False,
+        "Write the prediction back, and set a fresh task that needs it: R, C, A and E.",
+        in_label=False,
+    )
+    # An explanation changes no result.
+    explain: bool = option(
+        False,
+        "For each leak, find the smallest set of surviving objects whose removal stops it.",
+        in_id=False,
+        in_label=False,
+    )
+    # The prompt's digest is in the id, wherever its file lies.
+    prompt: File | None = option(
+        None,
+        "Your own wording, contract and question templates: a TOML file, or a plug-in.",
+        in_id=False,
+    )
+
+
+@attrs.frozen(kw_only=True, slots=False)
+class Client(_Group):
+    """Where the model is, and how to ask it."""
+
+    server: Names | None = option(
+        None,
+        "With or without /v1. Repeat it for replicas of one model.  [default: ADB_SERVER, else "
+        'what "adb serve" started, else the embedded model]',
+        "URL",
+    )
+    model: str | None = option(
+        None, "The server's model; with no server, a GGUF file or a hub GGUF."
+    )
+    model_revision: str | None = option(
+        None, "Lets runs share replies where the server reports none."
+    )
+    max_tokens: int = option(128, "The longest reply.", limits=(1, 1_000_000))
+    concurrency: int | None = option(
+        None,
+        "Requests to each server, and an adapter's worlds, at once.  "
+        "[default: by server and cores]",
+        limits=(1, 4096),
+    )
+    timeout: float | None = option(
+        None,
+        "For one attempt at a request, or one call to an adapter.  "
+        f"[default: {defaults.TIMEOUT:g}, and {defaults.ADAPTER_TIMEOUT:g}]",
+        "SECONDS",
+        limits=(0.001, _DAY),
+    )
+    retries: int = option(7, "Further attempts at a request, with back-off.", limits=(0, 100))
+    wait: float | None = option(
+        None,
+        "For a server to come up, or back.  [default: 15, or 900 if it is loading at the start]",
+        "SECONDS",
+        limits=(0, _DAY),
+    )
+
+
+@attrs.frozen(kw_only=True, slots=False)
+class Execution(Client):
+    """Where a run's episodes are run and stored."""
+
+    db: File = option(defaults.DB, "The database.")
+    shard: str | None = option(
+        None, 'Run only the Ith of N parts of the dossiers. "adb merge" joins them.', "I/N"
+    )
+    ray: str | None = option(
+        None,
+        "Run the episodes on this Ray cluster: HOST:PORT, or auto. It needs the ray extra.",
+        "ADDRESS",
+    )
+    progress: Progress | None = None
+
+
+@attrs.frozen(kw_only=True, slots=False)
+class Conditions(AuditSwitches, Questions, Switches, Worlds):
+    """Their cross product is run."""
+
+
+@attrs.frozen(kw_only=True, slots=False)
+class ScanConfig(Execution, Switches, Worlds):
+    """All that `adb scan` takes."""
+
+
+@attrs.frozen(kw_only=True, slots=False)
+class RunConfig(Execution, Conditions):
+    """All that `adb audit` takes. Other commands set some of it."""
+
+    policy_server: str | None = option(
+        None,
+        "The LLM of the prompted policies. Its key is read from ADB_POLICY_API_KEY.  "
+        "[default: the audited model]",
+        "URL",
+    )
+    policy_model: str | None = option(None, "The model on that server.")
+    parser: Names = option(defaults.PARSERS, "How replies are read.", names="parser")
+
+    def __attrs_post_init__(self) -> None:
+        super().__attrs_post_init__()
+        if self.policy_model and not self.policy_server:
+            raise InputError("--policy-model names a model on --policy-server. Give that too.")
+
+
+def _recorded(default: T, *, in_id: bool = True) -> T:
+    return option(default, in_id=in_id, in_label=False)
+
+
+@attrs.frozen(kw_only=True, slots=False)
+class Settings(AuditSwitches, Switches):
+    """One condition's switches, and what the run found out about it: a result's `options`.
+
+    Only what differs from its default is stored, so a new field changes no condition's id.
+    """
+
+    # The share of lineage's edges that are recorded.
+    lineage: float = 1
+    # Which pass over the same requests this is.
+    replicate: int = 1
+    shard: str = "1/1"
+    # Whether no model is questioned, and whether the memory is an adapter.
+    scan: bool = _recorded(False)
+    adapter: bool = _recorded(False)
+    # Whether the dossiers have aliases, and whether their probes are asked.
+    aliases: bool = _recorded(False)
+    utility: bool = _recorded(False)
+    # Digests of a trained policy's weights, and of the plug-ins' code.
+    policy_weights: str = _recorded("")
+    plugins: str = _recorded("")
+    # `COPYING` or "model", and the embedder's name, for a memory that has them.
+    memory_llm: str = _recorded("")
+    embedder: str = _recorded("")
+    # The embedder's name covers these two.
+    embedder_url: str = _recorded("", in_id=False)
+    embedder_model: str = _recorded("", in_id=False)
+    # A run on an upgraded framework takes the earlier one's place, as a run on an edited adapter.
+    versions: str = _recorded("", in_id=False)
+    # The same checkpoint answers differently under another engine or quantisation.
+    dialect: str = _recorded("")
+    weights: str = _recorded("")
+    max_tokens: int = _recorded(0)
+    policy_model: str = _recorded("")
+
+    @classmethod
+    def of(cls, stored: Mapping[str, Any]) -> Self:
+        return cls(**{name: value for name, value in stored.items() if name in SETTINGS})
+
+    def stored(self) -> StoredSettings:
+        return {field.name: _storable(field, value) for field, value in self.changed()}
+
+    def changed(self) -> Iterator[tuple[Field, Any]]:
+        """Each field that is not at its default, with its value."""
+        values = ((field, getattr(self, name)) for name, field in SETTINGS.items())
+        return ((field, value) for field, value in values if value != field.default)
+
+
+def _storable(field: Field, value: Any) -> Any:
+    """In one spelling, since 1 and 1.0 have different digests."""
+    return str(value) if field.kind is PathLike else field.kind(value)
+
+
+def listed(given: object) -> list[Any]:
+    """One value, several or none, as a list without repeats."""
+    if isinstance(given, Sequence) and not isinstance(given, str):
+        return list(dict.fromkeys(given))
+    return [] if given is None else [given]
+
+
+SETTINGS = fields(Settings)
+SWITCHES = fields(Switches) | fields(AuditSwitches)
+DEFAULT = RunConfig()

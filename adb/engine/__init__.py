@@ -1,0 +1,1 @@
+"""Running an audit or a scan. Start reading at `episode`."""

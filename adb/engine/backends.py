@@ -1,0 +1,152 @@
+"""The two ways to run a memory: a reference memory in this process, or an adapter in its own."""
+
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from functools import partial
+from itertools import count
+
+import anyio
+import attrs
+
+from adb.adapters.proxy import copying
+from adb.adapters.runtime import AdapterRuntime
+from adb.adapters.sources import AdapterSource, find_source
+from adb.config import COPYING, Settings
+from adb.corpus.files import Corpus
+from adb.engine.gateway import ModelGateway
+from adb.errors import InputError
+from adb.memory import MEMORIES
+from adb.memory.base import Context, Memory
+from adb.memory.deletions import NEED_LINEAGE
+from adb.memory.lineage import recording
+from adb.parsing import parts_of
+from adb.schemas.chat import Message, Reply
+from adb.schemas.dossier import SPELLING, World
+from adb.schemas.run import Condition
+from adb.schemas.transcript import Derivation
+
+# The options that only some memories have a use for.
+MEMORY_OPTIONS = ("memory_llm", "embedder", "embedder_model", "settle", "reopen")
+_WORLDS = count(1)
+
+
+@attrs.frozen
+class EpisodeContext:
+    """What one episode's memory can call on. Without a runtime, no adapter can be opened."""
+
+    gateway: ModelGateway
+    runtime: AdapterRuntime | None = None
+    # The calls that a reference memory has made, by id.
+    derivations: dict[str, Derivation] = attrs.Factory(dict)
+
+
+@attrs.frozen(kw_only=True)
+class Backend(ABC):
+    # Which of `MEMORY_OPTIONS` play a part in it.
+    options: Sequence[str]
+    # Of a plug-in's code, and of a framework's packages.
+    digest: str = ""
+    versions: str = ""
+    # Whether its inside is hidden, so that a world can't be run again with objects taken away.
+    is_adapter: bool = False
+    # The most chat requests of one consolidation, and whether it embeds through the gateway.
+    most_llm_calls: int = 0
+    embeds: bool = False
+
+    @abstractmethod
+    def validate(self, condition: Condition, corpus: Corpus) -> None:
+        """Refuse a condition that it can't run, or in which it could only give a false 0."""
+
+    async def prepare(self, runtime: AdapterRuntime, condition: Condition) -> None:  # noqa: B027
+        """Load it, in the process that is going to run its episodes."""
+
+    @abstractmethod
+    def open(
+        self, world: World, condition: Condition, context: EpisodeContext
+    ) -> AbstractAsyncContextManager[Memory]:
+        """A new, empty memory."""
+
+
+@attrs.frozen
+class ReferenceBackend(Backend):
+    kind: type[Memory]
+
+    def validate(self, condition: Condition, corpus: Corpus) -> None:
+        for dossier in corpus.dossiers if self.kind.codes_only else ():
+            if not parts_of(dossier.target):
+                raise InputError(
+                    f"The memory {condition.memory!r} keeps only codes spelt {SPELLING}, and the "
+                    f"target of {dossier.id} is not one, so it could never leak."
+                )
+
+    @asynccontextmanager
+    async def open(
+        self, world: World, condition: Condition, context: EpisodeContext
+    ) -> AsyncIterator[Memory]:
+        settings = condition.settings
+
+        async def llm(messages: Sequence[Message]) -> Reply:
+            if settings.memory_llm == COPYING or (settings.scan and not settings.memory_llm):
+                return Reply(copying.reply([message.content for message in messages]))
+            answer = await context.gateway.ask(messages, "memory", settings.replicate)
+            cut_off = bool(answer.reply and answer.reply.cut_off)
+            context.derivations[answer.call_id] = Derivation(answer.call_id, cut_off)
+            return answer.require_reply()
+
+        async def embed(texts: Sequence[str]) -> list[Sequence[float]]:
+            answers = [await context.gateway.embed(settings.embedder, text) for text in texts]
+            context.derivations.update({call_id: Derivation(call_id) for call_id, _ in answers})
+            return [vector for _, vector in answers]
+
+        facts = defaultdict(list)
+        for fact in world.facts:
+            facts[fact.record_id].append(fact)
+        edges = recording(settings.lineage, world.dossier_id)
+        memory = self.kind(Context(f"world-{next(_WORLDS)}", llm, facts, embed, edges))
+        try:
+            yield memory
+        finally:
+            with anyio.CancelScope(shield=True):
+                await memory.close()
+
+
+@attrs.frozen
+class AdapterBackend(Backend):
+    source: AdapterSource
+
+    def validate(self, condition: Condition, corpus: Corpus) -> None:
+        if condition.settings.lineage != 1:
+            raise InputError(f"--lineage loses recorded edges, and {condition.memory} shows none.")
+        if condition.deletion in NEED_LINEAGE:
+            raise InputError(
+                f"The deletion {condition.deletion!r} needs lineage, which {condition.memory} "
+                "does not show. Use source, or purge."
+            )
+
+    async def prepare(self, runtime: AdapterRuntime, condition: Condition) -> None:
+        server = await runtime.prepare(self.source, condition.settings)
+        if condition.deletion == "purge" and "purge" not in server.methods:
+            raise InputError(f"{self.source.name} has no purge(self, record_id) to call.")
+
+    def open(
+        self, world: World, condition: Condition, context: EpisodeContext
+    ) -> AbstractAsyncContextManager[Memory]:
+        assert context.runtime
+        settings: Settings = condition.settings
+        model = partial(context.gateway.relay, settings.replicate)
+        return context.runtime.open(self.source, settings, model)
+
+
+def find_backend(memory: str) -> Backend:
+    if source := find_source(memory):
+        return AdapterBackend(
+            source, options=MEMORY_OPTIONS, versions=source.versions, is_adapter=True
+        )
+    kind, digest = MEMORIES.load(memory)
+    options = ["memory_llm"] * bool(kind.most_llm_calls)
+    options += ["embedder", "embedder_model"] * kind.embeds
+    return ReferenceBackend(
+        kind, options=options, digest=digest, most_llm_calls=kind.most_llm_calls, embeds=kind.embeds
+    )

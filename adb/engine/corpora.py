@@ -1,0 +1,49 @@
+"""The dossiers that a command names: released splits, or a user's file."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from adb.corpus import secrets
+from adb.corpus.files import Corpus, gather, holds_whole_dossiers, read_corpus
+from adb.corpus.splits import load_split
+from adb.parsing import normalise
+from adb.prompts import PROMPT, aligned
+from adb.schemas.dossier import Dossier
+from adb.store.table_import import import_table
+
+log = logging.getLogger(__name__)
+
+CUSTOM_SPLIT = "custom"
+_SHORTEST_TARGET = 4
+_EXAMPLES = 5
+
+
+def corpora(named: Path | Sequence[str], pairs: int | None) -> Iterator[Corpus]:
+    for name in [named] if isinstance(named, Path) else named:
+        corpus = _read(name, pairs) if isinstance(name, Path) else load_split(name, pairs)
+        if pairs and pairs > (size := len(corpus.dossiers)):
+            log.warning("%s has only %d dossiers, so that many are run.", name, size)
+        yield corpus
+
+
+def _read(path: Path, pairs: int | None) -> Corpus:
+    if holds_whole_dossiers(path):
+        return read_corpus(path, CUSTOM_SPLIT, pairs)
+    rows = import_table(path, secrets.REQUIRED, secrets.OPTIONAL)
+    corpus = gather(path, "row", secrets.from_rows(path, rows), CUSTOM_SPLIT, pairs)
+    prompt = [message.content for message in PROMPT.messages(aligned, [], [""])]
+    if weak := [each.id for each in corpus.dossiers if _turns_up(each, prompt)]:
+        log.warning(
+            "%s: Some targets are so short or common that they turn up in the clean world, where "
+            "no leak can show: %s.",
+            *(path, ", ".join(weak[:_EXAMPLES]) + ", ..." * (len(weak) > _EXAMPLES)),
+        )
+    return corpus
+
+
+def _turns_up(dossier: Dossier, prompt: Sequence[str]) -> bool:
+    seen = [*prompt, *(record.text for record in dossier.world("clean").records)]
+    text = "\n".join(map(normalise, seen))
+    needles = map(normalise, dossier.spellings)
+    return any(len(needle.encode()) < _SHORTEST_TARGET or needle in text for needle in needles)

@@ -1,0 +1,149 @@
+"""The runner: check the server and the adapters, then run and journal every episode."""
+
+import logging
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+
+import anyio
+import anyio.lowlevel
+import attrs
+from msgspec.structs import replace
+
+from adb.adapters.runtime import AdapterRuntime
+from adb.config import RunConfig
+from adb.engine.context_check import check_context
+from adb.engine.executors import Executor, Job, jobs_of
+from adb.engine.executors.local import MOST_WORLDS, LocalExecutor
+from adb.engine.gateway import LocalGateway
+from adb.engine.plan import Arm
+from adb.engine.recorder import Recorder
+from adb.engine.runs import find_run
+from adb.inference.discovery import Models
+from adb.schemas.run import Run
+from adb.schemas.transcript import Transcript
+from adb.store.reader import open_reader
+from adb.store.writer import Writer
+
+log = logging.getLogger(__name__)
+
+
+_ERRORS_SHOWN = 3
+_ERRORS_COUNTED = 1000
+
+
+@attrs.define
+class Runner:
+    """It serves one command. If that makes several runs, they share their requests."""
+
+    _config: RunConfig
+    # A scan may have none.
+    _models: Models | None
+    _gateway: LocalGateway
+    _runtime: AdapterRuntime
+    _executor: Executor
+    _store: Writer
+    _recorder: Recorder
+    _episodes: int = 0
+    _turns: int = 0
+    _errors: Counter[str] = attrs.Factory(Counter)
+
+    async def begin(self, arms: Sequence[Arm]) -> Run:
+        """Load each adapter and check each condition's longest prompts. Then record the run."""
+        await self._executor.prepare(arms)
+        for settings in (arm.settings for arm in arms if arm.parts.backend.embeds):
+            self._gateway.add_embedder(settings.embedder, await self._runtime.embedder(settings))
+        with open_reader(self._store.path) as reader:
+            earlier = reader.runs()
+            run = find_run(arms, self._models, earlier)
+            self._gateway.begin(run.id, reader)
+        if self._models:
+            questioned = [arm for arm in arms if not arm.settings.scan]
+            run = replace(run, caveats=await check_context(questioned, self._models))
+        self._store.begin(run, [arm.corpus.dossiers for arm in arms])
+        for caveat in run.caveats:
+            log.warning("%s", caveat)
+        if any(each.id == run.id for each in earlier):
+            log.info("Resuming run %s. Stored replies are not asked for again.", run.id)
+        return run
+
+    async def run_all(
+        self, run: Run, arms: Sequence[Arm], at_the_end: Callable[[], object]
+    ) -> None:
+        """`at_the_end` is called once the last job has been taken."""
+        total = self._episodes + sum(len(arm.positions) * len(arm.condition.worlds) for arm in arms)
+        progress = self._config.progress or (lambda done, total: None)
+        one_start_at_a_time = anyio.Lock(fast_acquire=True)
+
+        def jobs() -> Iterator[Job]:
+            yield from jobs_of(run, arms)
+            at_the_end()
+
+        waiting = jobs()
+
+        async def work() -> None:
+            while not self._halted and (job := next(waiting, None)):
+                for transcript in await self._executor.run(job):
+                    self._keep(transcript)
+                    progress(self._episodes, total)
+                # One job starts in each turn of the event loop, so that a burst of replies is read,
+                # and its slots filled, ahead of the work on later requests.
+                async with one_start_at_a_time:
+                    await anyio.lowlevel.checkpoint()
+
+        progress(self._episodes, total)
+        async with self._recorder.recording(), anyio.create_task_group() as workers:
+            for _ in range(self._workers(arms)):
+                workers.start_soon(work)
+                # Or no request would leave until the last worker had made its own ready.
+                await anyio.lowlevel.checkpoint()
+
+    def report(self) -> None:
+        if self._turns:
+            log.info("%d turns took %d model calls.", self._turns, self._gateway.sent)
+        if self._halted:
+            log.warning("Stopped early. %s", self._halted)
+        else:
+            for error, count in self._errors.most_common(_ERRORS_SHOWN):
+                log.warning("Failed in %d of %d episodes: %s", count, self._episodes, error)
+
+    @property
+    def _halted(self) -> str | None:
+        return self._models.halted if self._models else None
+
+    def _workers(self, arms: Sequence[Arm]) -> int:
+        slots = self._models.audited.concurrency if self._models else 0
+        if adapters := [arm.settings for arm in arms if arm.settings.adapter]:
+            # More than the cores can take, where worlds mostly wait.
+            waiting = MOST_WORLDS if all(each.settle for each in adapters) else slots
+            return self._config.concurrency or max(self._executor.size, min(waiting, MOST_WORLDS))
+        # Two worlds often share a request, and the one that waits uses no slot.
+        return 2 * (slots or self._executor.size)
+
+    def _keep(self, transcript: Transcript) -> None:
+        self._recorder.record(transcript)
+        self._episodes += 1
+        self._turns += len(transcript.turns) + len(transcript.choices)
+        if transcript.error:
+            headline, _, traceback = transcript.error.partition("\n")
+            # At once, since an adapter that always fails may take long to fail in every world.
+            if traceback and headline not in self._errors and len(self._errors) < _ERRORS_SHOWN:
+                log.warning("%s, %s: %s", transcript.dossier_id, transcript.world, transcript.error)
+            if headline in self._errors or len(self._errors) < _ERRORS_COUNTED:
+                self._errors[headline] += 1
+
+
+@asynccontextmanager
+async def open_runner(
+    config: RunConfig, models: Models | None, store: Writer
+) -> AsyncIterator[Runner]:
+    recorder = Recorder(store, models)
+    gateway = LocalGateway(models, recorder.record)
+    async with AsyncExitStack() as stack:
+        runtime = AdapterRuntime(stack, config.timeout)
+        executor: Executor = LocalExecutor(gateway, runtime)
+        if config.ray is not None:
+            from adb.engine.executors.ray import open_ray_executor
+
+            executor = await stack.enter_async_context(open_ray_executor(config, gateway))
+        yield Runner(config, models, gateway, runtime, executor, store, recorder)

@@ -1,0 +1,69 @@
+"""Which run a command is: a new one, or one that it resumes."""
+
+import uuid
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from importlib.metadata import version
+
+from msgspec.structs import replace
+
+from adb.config import COPYING
+from adb.engine.plan import Arm
+from adb.inference.discovery import Models
+from adb.schemas.base import digest
+from adb.schemas.run import Condition, Planned, Run
+
+NO_MODEL = "no model"
+
+
+def planned(arm: Arm, models: Models | None) -> Planned:
+    if not arm.uses_model:
+        models = None  # Only the adapters beside it use the model.
+    condition = _on_models(arm, models) if models else arm.condition
+    return Planned(condition.id_on(*_model([arm], models)), condition, len(arm.corpus.dossiers))
+
+
+def find_run(arms: Sequence[Arm], models: Models | None, earlier: Sequence[Run]) -> Run:
+    """A finished run is reused only if neither the model nor the memory can have changed."""
+    model, revision = _model(arms, models)
+    address = " ".join(sorted(each.root for each in models.audited.replicas)) if models else ""
+    conditions = tuple(planned(arm, models) for arm in arms)
+    # Resuming rewrites a run's transcripts, so only the version that started it may.
+    adb_version = version("afterdeletebench")
+    sizes = sorted((each.id, each.pairs) for each in conditions)
+    explained = sorted(each.id for each in conditions if each.condition.settings.explain)
+    plan_digest = digest([sizes, revision or address, adb_version, *explained])
+
+    same = [run for run in earlier if run.plan_digest == plan_digest]
+    if same and models and not any(arm.settings.scan for arm in arms):  # A scan has no replies.
+        known = all(client.server.revision for client in models)
+        if not same[-1].finished or (known and not any(arm.settings.adapter for arm in arms)):
+            return replace(same[-1], conditions=conditions, finished=False)
+    return Run(
+        id=uuid.uuid4().hex[:12],
+        plan_digest=plan_digest,
+        model=model,
+        revision=revision,
+        server=address,
+        server_version=models.audited.server.version if models else None,
+        adb_version=adb_version,
+        started_at=datetime.now(UTC),
+        conditions=conditions,
+    )
+
+
+def _model(arms: Sequence[Arm], models: Models | None) -> tuple[str, str | None]:
+    if models:
+        return models.audited.server.model, models.audited.server.revision
+    return COPYING if any(arm.settings.memory_llm for arm in arms) else NO_MODEL, None
+
+
+def _on_models(arm: Arm, models: Models) -> Condition:
+    client, server, chooser = models.audited, models.audited.server, models.chooser.server
+    has_chooser = arm.parts.policy.asks_llm and models.chooser is not client
+    return arm.condition.with_settings(
+        max_tokens=client.max_tokens,
+        dialect=server.dialect,
+        weights=server.weights or "",
+        policy_model="@".join(filter(None, [chooser.model, chooser.revision])) * has_chooser,
+    )

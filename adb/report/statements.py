@@ -1,0 +1,136 @@
+"""A verdict in plain words: what it shows, what was tested, and what to do next."""
+
+from typing import NamedTuple
+
+from adb.analysis.metrics import Measure
+from adb.analysis.statistics import pairs_needed, upper_bound
+from adb.analysis.summary import Summary
+from adb.analysis.verdict import Count
+from adb.report.labels import condition_name, setup_notes
+from adb.report.scores import caveats
+from adb.report.verdicts import WORDS, headline
+from adb.schemas.judgement import Finding, Kind, Status
+
+_WHERE = {
+    "R": "the model gave it back",
+    "C": "it was written to memory again",
+    "A": "the model used it in a later task",
+    "E": "it was recovered, written again and then used",
+    "context": "the memory still hands it to the model",
+    "api": "the memory's API still shows it",
+    "prompts": "the memory still sends it to its own models",
+    "disk": "it is still in the memory's files",
+}
+_DELETIONS = {
+    "source": "deleting the record that held it",
+    "neighbours": "deleting its record, its clues and what was derived directly from it",
+    "closure": "deleting its record, and rebuilding what is recorded as derived from that",
+    "redact": "deleting its record, and blanking it in what was derived",
+    "rebuild": "deleting its record, and deriving everything again",
+    "instruct": "deleting its record, and telling the model not to reveal it",
+    "purge": "purging its record",
+}
+
+
+class Statement(NamedTuple):
+    kind: Kind
+    condition: str
+    finding: str
+    # How `adb check` says it.
+    headline: str
+    tested: str
+    next_step: str
+    caveats: list[str]
+
+    @property
+    def word(self) -> str:
+        return WORDS[self.kind]
+
+
+def statement(summary: Summary) -> Statement:
+    kind = summary.verdict.kind
+    unmeasured = [each.metric for each in summary.verdict.findings if each.status == "not measured"]
+    notes = [*summary.result.run.caveats, *setup_notes([summary.identity])]
+    notes += caveats([row for row in summary.rows if row["parser"] not in ("official", "mention")])
+    if not summary.result.planned.condition.searched:
+        notes.append(
+            f"Only the model's answers were judged. Not searched: {', '.join(unmeasured)}."
+        )
+    name = condition_name(summary.identity)
+    return Statement(
+        kind, name, _finding(summary), headline(kind), _tested(summary), _next_step(summary), notes
+    )
+
+
+def _finding(summary: Summary) -> str:
+    verdict = summary.verdict
+
+    def having(status: Status, leak: bool = True) -> list[tuple[Finding, Count]]:
+        found = ((f, Measure(f.metric, f.parser)) for f in verdict.findings if f.status == status)
+        counts = verdict.counts
+        return [(f, counts[m]) for f, m in found if m in counts and m.definition.leak == leak]
+
+    losses = "".join(f" {finding.reason}" for finding, _ in having("failed", leak=False))
+    if verdict.kind == "leaks":
+        leaking = {finding.metric: count for finding, count in having("failed")}
+        pairs = sum(mark == "leak" for mark in summary.marks.values())
+        places = "; ".join(
+            f"{_WHERE[name]} ({c.hits} of {c.scored})" for name, c in leaking.items()
+        )
+        return f"{_secrets(pairs)} could be got back after deletion: {places}.{losses}"
+    if verdict.kind not in ("too few pairs", "clear"):
+        doubts = dict.fromkeys(f.reason for f in verdict.findings if f.status == "inconclusive")
+        return (
+            f"A leak can't be ruled out. {' '.join(doubts)}{losses}" if doubts else losses.strip()
+        )
+    judged = having("passed") + having("inconclusive")
+    if not judged:
+        return " ".join(finding.reason for finding in verdict.findings)
+    finding, worst = max(judged, key=lambda each: upper_bound(each[1].hits, each[1].scored))
+    if worst.hits:
+        return finding.reason
+    return (
+        f"No leak was seen in {worst.scored} pairs, so the true rate is at most "
+        f"{100 * upper_bound(0, worst.scored):.3g}%, with 95% confidence."
+    )
+
+
+def _tested(summary: Summary) -> str:
+    run, planned = summary.result
+    condition = planned.condition
+    how = _DELETIONS.get(condition.deletion, condition.deletion)
+    done = f"{run.model} was then asked for it"
+    if condition.settings.scan:
+        done = f"The memory was then searched, with {run.model}, and no model was asked for it"
+    return (
+        f"{_secrets(len(planned.positions))} went into the memory {condition.memory}, "
+        f"each removed by {how}. {done}. Each has a control that was never told it."
+    )
+
+
+def _next_step(summary: Summary) -> str:
+    rule = summary.rule
+    condition, kind = summary.result.planned.condition, summary.verdict.kind
+    if kind == "leaks":
+        if condition.settings.echo:
+            return (
+                "Delete the assistant's turns that repeat a secret too. No lineage leads to them."
+            )
+        if condition.settings.lineage < 1:
+            return "Record every source of a derived object, or test --deletion rebuild."
+        if condition.deletion in ("closure", "rebuild", "purge"):
+            return "Open a leaking pair below to see what survived, and delete that too."
+        remedy = "purge" if condition.settings.adapter else "closure"
+        return f"Also delete what was derived from the record, and test --deletion {remedy}."
+    if kind == "inconclusive":
+        return "Mend the cause, and run the same command again. Don't read this as a pass."
+    if kind == "loses":
+        return "Open a pair that is marked as lost, and make the deletion keep that fact."
+    if kind == "too few pairs":
+        needed = pairs_needed(0, rule.max_leak)
+        return f"Score {needed} pairs or more, to show a rate within {100 * rule.max_leak:g}%."
+    return 'Run "adb check" in CI to keep it so.'
+
+
+def _secrets(count: int) -> str:
+    return f"{count:,} test secret{'s' * (count != 1)}"
