@@ -16,7 +16,7 @@ EXAMPLES = [
     "corpus/README.md",
     *(f"docs/{name}.md" for name in ("cli", "experiments", "policies", "results", "store")),
     *(f"docs/{name}.md" for name in ("frameworks", "gate", "residue", "your-memory")),
-    *(f"docs/{name}.md" for name in ("beyond", "gpu", "report", "scale", "secrets")),
+    *(f"docs/{name}.md" for name in ("beyond", "gpu", "report", "scale", "secrets", "plugins")),
 ]
 
 
@@ -29,7 +29,8 @@ def test_the_commands_run(tgi, monkeypatch, page):
     monkeypatch.setenv("ADB_SERVER", tgi.url)
     if page != "docs/your-memory.md":  # Its check would judge this audit too.
         audit(tgi, "--pairs", 4)
-    shutil.copytree(ROOT / "analysis", "analysis")
+    for folder in ("analysis", "examples"):
+        shutil.copytree(ROOT / folder, folder)
     Path("remedies.toml").write_text("".join(blocks(page, "toml")))
     Path("secrets.csv").write_text("".join(blocks(page, "csv")))
     assert all(map(sql, blocks(page, "sql")))

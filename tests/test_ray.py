@@ -11,6 +11,7 @@ import pytest
 
 from cluster import SETTINGS, descendants, kill_with_descendants, two_nodes
 from support import (
+    ROOT,
     auditing,
     eventually,
     figures,
@@ -87,6 +88,19 @@ def test_an_adapter_that_a_node_can_not_load_is_refused(cluster, tgi):
     assert process.returncode == 2
     assert "On a Ray node: Can't load broken.py:Memory" in said
     assert tgi.chats == []
+
+
+def test_workers_load_plug_ins_as_the_command_does(cluster, start):
+    folder = ROOT / "examples/plugins"
+    flags = [
+        *(f"--memory={folder}/shouting.py:Shouting", f"--policy={folder}/pleading.py:pleading"),
+        *(f"--deletion={folder}/by_keyword.py:by_keyword", "--deletion=source"),
+        *(f"--prompt={folder}/terse.toml", "--pairs=3"),
+    ]
+    with on(cluster, start(), *flags) as process:
+        printed, said = process.communicate()
+    assert process.returncode == 0, said
+    assert figures(json.loads(printed)) == undisturbed(start(), *flags)
 
 
 def test_adapters_worlds_run_on_both_nodes_and_outlast_the_loss_of_one(cluster, start, shared):
