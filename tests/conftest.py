@@ -5,6 +5,13 @@ pytest.register_assert_rewrite("support")
 
 from scripted import SERVERS  # noqa: E402
 
+# The files that the quick tier leaves out. They wait, start many processes, or need an extra.
+SLOW = {
+    *("archive", "around", "crashes", "docs", "experiments", "failures", "frameworks", "merge"),
+    *("model_change", "onboarding", "pace", "packaging", "page", "ray", "remedies", "replicas"),
+    *("report", "resume", "serve", "sharing", "training", "adapters", "config"),
+}
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -42,3 +49,10 @@ def shared(tmp_path, monkeypatch):
     (folder := tmp_path / "shared").mkdir()
     monkeypatch.setenv("SHARED", str(folder))
     return folder
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.stem.removeprefix("test_") in SLOW or item.get_closest_marker("model"):
+            item.add_marker("slow")
