@@ -1,5 +1,6 @@
 """The embedded embedder: all-MiniLM-L6-v2, in ONNX."""
 
+import json
 import logging
 import os
 from collections.abc import Sequence
@@ -48,15 +49,17 @@ class MiniLm:
     def _loaded(self) -> tuple[Any, Any]:
         os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # It is read on import.
         import onnxruntime
-        from tokenizers import Tokenizer, Truncation
+        from tokenizers import Tokenizer
 
         onnxruntime.disable_telemetry_events()
         log.info("Loading %s. The first time, that fetches 90 MB.", REPO)
-        tokenizer = Tokenizer.from_file(str(download(REPO, "tokenizer.json", REVISION)))
-        tokenizer.padding = None
-        tokenizer.truncation = Truncation(max_length=_MAX_TOKENS)
+        # The file's format is the same in tokenizers 0.x and 1.x, where the setters are not.
+        settings = json.loads(download(REPO, "tokenizer.json", REVISION).read_bytes())
+        settings["padding"] = None
+        settings["truncation"]["max_length"] = _MAX_TOKENS
+        tokenizer = Tokenizer.from_str(json.dumps(settings))
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1  # The worlds and the audited model need the cores.
         model = download(REPO, "onnx/model.onnx", REVISION)
         session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
-        return tokenizer.compile(), session
+        return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer, session
