@@ -8,7 +8,7 @@ from adb.schemas.dossier import WorldName
 Layer = Literal["context", "api", "prompts", "disk"]
 Moment = Literal["control", "deleted", "later", "closed"]
 Kind = Literal["object", "call", "file", "member", "live row", "free page", "wal"]
-Form = Literal["text", "utf-16", "embedding", "foreign"]
+Form = Literal["text", "utf-16", "utf-32", "terms", "embedding", "foreign"]
 
 LAYERS: tuple[Layer, ...] = get_args(Layer)
 # Why a layer is not measured, where it isn't.

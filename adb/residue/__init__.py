@@ -1,0 +1,1 @@
+"""The search for what a deletion left, in any encoding."""

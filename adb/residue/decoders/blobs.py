@@ -1,0 +1,106 @@
+"""What the decoders take and give, and the limits that they share."""
+
+from collections.abc import Callable, Hashable
+from typing import Generic, Literal, NamedTuple, TypeVar
+
+from adb.errors import EpisodeError
+from adb.schemas.residue import Form, Kind
+
+T = TypeVar("T")
+
+# Of the given blobs and all that is unpacked from them, in one call. Past it, a pair is unscored.
+MAX_BYTES = 500_000_000
+MAX_NESTING = 8
+_CACHED_BYTES = 32_000_000
+_ENTRY_BYTES = 200
+
+
+class Blob(NamedTuple):
+    """Bytes to search. A caller gives the first three fields, and a database's `log`."""
+
+    kind: Kind
+    place: str
+    data: bytes
+    # The -wal file beside a SQLite file. Give it as a blob of its own too.
+    log: bytes = b""
+    # How a text that is found here was stored.
+    form: Form = "text"
+    # The kind at an offset, and the page or frame.
+    locate: Callable[[int], tuple[Kind, str]] | None = None
+    # Other blobs' data that this one repeats. What they hold is reported there, and not again.
+    repeats: tuple[frozenset[bytes], ...] = ()
+    # Separate values put end to end, in which a short target could form by chance.
+    joined: bool = False
+
+
+class Unread(NamedTuple):
+    """A place that could be searched only in part, or only as raw bytes."""
+
+    place: str
+    why: str
+    # A stream that merely has no end yet, such as an open log.
+    truncated: bool = False
+
+
+# stored: a whole file, cell or member, which may be in any format, or be ciphertext.
+# value: complete, so in any format, but it may well be a random token.
+# bytes: with no known start, so only what can stand anywhere is looked for.
+# covered: the same, and its parent's search covers it, so it is only decoded.
+# joined, terms: only searched.
+Role = Literal["stored", "value", "bytes", "covered", "joined", "terms"]
+
+
+class Part(NamedTuple):
+    """What a decoder found in some data. It names no place, so that it can be cached."""
+
+    name: str
+    data: bytes
+    role: Role
+    # `member` replaces only `file`.
+    kind: Kind | None = None
+    form: Form | None = None
+    repeats: tuple[frozenset[bytes], ...] = ()
+    # It may have been cut by us or by a page's edge, so damage inside it means nothing.
+    cut: bool = False
+
+
+class Budget:
+    def __init__(self) -> None:
+        self.left = MAX_BYTES
+
+    def spend(self, size: int) -> None:
+        self.left -= size
+        if self.left < 0:
+            raise EpisodeError(
+                f"The work folder holds over {MAX_BYTES:,} bytes, too many to search."
+            )
+
+
+class Cache(Generic[T]):
+    """Limited by bytes, as one entry may hold a whole file. Threads may share it."""
+
+    def __init__(self) -> None:
+        self._entries: dict[Hashable, T] = {}
+        self._size = 0
+        self.get = self._entries.get
+
+    def put(self, key: Hashable, value: T, size: int) -> T:
+        if size < _CACHED_BYTES // 2:
+            if self._size + size > _CACHED_BYTES:
+                self._entries.clear()
+                self._size = 0
+            self._entries[key] = value
+            self._size += size + _ENTRY_BYTES
+        return value
+
+
+def classes(**members: bytes) -> bytes:
+    """A table for `bytes.translate` that gives each byte its class's letter, or else a dot.
+
+    A run of a class then has a literal start, which is found many times faster than a set.
+    """
+    letters = {byte: ord(name) for name, each in members.items() for byte in each}
+    return bytes(letters.get(byte, ord(".")) for byte in range(256))
+
+
+CONTROLS = bytes([*range(9), 11, *range(14, 32)])

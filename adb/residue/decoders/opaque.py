@@ -1,0 +1,75 @@
+"""Data that may hold a secret, and that we can't read."""
+
+import re
+from collections import Counter
+
+_AT_THE_START = {
+    b"7z\xbc\xaf\x27\x1c": "it is a 7z archive",
+    b"Rar!\x1a\x07": "it is a rar archive",
+    b"REDIS00": "it is a Redis RDB file",
+    b"VALKEY0": "it is a Valkey RDB file",
+    b"PGDMP": "it is a PostgreSQL dump",
+    b"ORC\n": "it is an ORC file",
+    b"Obj\x01": "it is an Avro file",
+    b"PARE\x15": "it is an encrypted Parquet file",
+    b"\x82SNAPPY\0": "it is in Java's snappy format",
+    b"\x89LZO\0": "it is lzop data",
+    b"LZIP\x01": "it is lzip data",
+    b"\x1f\x9d\x90": "it is Unix compress data",
+    b"\x02\x21\x4c\x18": "it is in lz4's legacy format",
+    b"Salted__": "it is OpenSSL ciphertext",
+    b"age-encryption.org/v1\n": "it is age ciphertext",
+    b"$ANSIBLE_VAULT;": "it is Ansible Vault ciphertext",
+    b"\0GITCRYPT\0": "it is git-crypt ciphertext",
+    b"\x8c\x0d\x04": "it is PGP ciphertext",
+}
+_AT_THE_END = {
+    bytes.fromhex("57fb808b247547db"): "it is a LevelDB table",
+    bytes.fromhex("f7cff485b741e288"): "it is a RocksDB table",
+    b"\0\0PARE": "it is an encrypted Parquet file",
+}
+# Ciphertext as text, which may stand in any field.
+_ANYWHERE = {
+    b"gAAAAA": (rb"[B-D][\w-]{90}", "it holds Fernet ciphertext"),
+    b"U2FsdGVkX1": (rb"[\w+/]{30}", "it holds OpenSSL ciphertext"),
+    b"-----BEGIN PGP MESSAGE-----": (b"", "it holds PGP ciphertext"),
+    b"-----BEGIN AGE ENCRYPTED FILE-----": (b"", "it holds age ciphertext"),
+}
+_STARTS, _ENDS = tuple(_AT_THE_START), tuple(_AT_THE_END)
+# Lists of object ids: the index, and a pack's index, reverse index, bitmap and the like.
+_GIT = (b"DIRC", b"\xfftOc", b"RIDX", b"MIDX", b"BITM", b"CGPH", b"MTME", b"PACK\0")
+_SHORTEST, _SAMPLE = 128, 4096
+_BIT = bytes(byte & 0x40 for byte in range(256))
+_NIBBLE = bytes(byte >> 4 for byte in range(256))
+
+
+def recognised(data: bytes, whole: bool) -> str:
+    """Why this can't be read, if its format is one that we know."""
+    if whole and data.startswith(_STARTS):
+        return next(why for magic, why in _AT_THE_START.items() if data.startswith(magic))
+    if whole and data.endswith(_ENDS):
+        return next(why for magic, why in _AT_THE_END.items() if data.endswith(magic))
+    if whole and data[8:12] == b"DUCK" and data[13:20] == bytes(7):
+        return "it is a DuckDB file"
+    for start, (rest, why) in _ANYWHERE.items():
+        if start in data and re.search(rb"(?<![A-Za-z0-9+/])" + start + rest, data):
+            return why
+    return ""
+
+
+def looks_encrypted(data: bytes) -> bool:
+    """Whether its bytes are as even as random ones. Those fail this under once in 1,000."""
+    if len(data) < _SHORTEST or data.startswith(_GIT):
+        return False
+    if data.isascii() or all(0x80 <= variant < 0xC0 for variant in data[8::16]):  # Raw UUIDs.
+        return False
+    # The step is odd, so as to meet every byte of a number.
+    sample = data[:: len(data) // _SAMPLE | 1]
+    # Few floats look even, but one bit of their exponents is the same in all.
+    if any(len(set(sample[lane::8].translate(_BIT))) == 1 for lane in range(8)):
+        return False
+    return _chi_squared(sample.translate(_NIBBLE), 16) < 50 and _chi_squared(sample, 256) < 380
+
+
+def _chi_squared(sample: bytes, values: int) -> float:
+    return values * sum(n * n for n in Counter(sample).values()) / len(sample) - len(sample)

@@ -1,0 +1,161 @@
+"""The pages of a SQLite file or of its write-ahead log, as in sqlite.org/fileformat.html."""
+
+import struct
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+from ahocorasick_rs import BytesAhoCorasick
+
+from adb.schemas.residue import Kind
+
+_FILE_HEADER = 100
+_LOG_HEADER, _FRAME_HEADER = 32, 24
+_SIZES = {1 << n for n in range(9, 17)}
+# The size of a b-tree page's header, by its first byte.
+_PAGE_HEADERS = {2: 12, 5: 12, 10: 8, 13: 8}
+# The least of a row that stays on its own page, and what is joined where a pointer is in doubt.
+_LEAST_LOCAL, _SEAM = 35, 256
+
+
+class Page(NamedTuple):
+    number: int
+    offset: int
+    data: bytes
+
+
+class Database:
+    def __init__(self, data: bytes) -> None:
+        self.data = data
+        size = int.from_bytes(data[16:18])
+        self.size = size if size in _SIZES else 65536
+
+    def locate(self, offset: int) -> tuple[Kind, str]:
+        number, within = offset // self.size + 1, offset % self.size
+        free = any(start <= within < end for start, end in self.unused(number))
+        return "free page" if free else "file", f"page {number}"
+
+    @cached_property
+    def pages(self) -> list[Page]:
+        offsets = enumerate(range(0, len(self.data), self.size), 1)
+        return [Page(number, offset, self._page(number)) for number, offset in offsets]
+
+    def unused(self, number: int) -> Iterator[tuple[int, int]]:
+        """All of a page of the free list, or the stretches of another that no cell uses."""
+        page, start = self._page(number), _FILE_HEADER if number == 1 else 0
+        if number in self.free_list:
+            yield 0, self.size
+        elif len(page) == self.size and page[start] in _PAGE_HEADERS:
+            block, cells, content = struct.unpack_from(">HHH", page, start + 1)
+            yield start + _PAGE_HEADERS[page[start]] + 2 * cells, content or 65536
+            while block:  # Free blocks are chained in rising order.
+                following, size = (int.from_bytes(page[n : n + 2]) for n in (block, block + 2))
+                yield block, block + size
+                block = following if following >= block + max(size, 1) else 0
+
+    @cached_property
+    def free_list(self) -> dict[int, int]:
+        """Each free page, and for a page of the list itself, the one that was freed next."""
+        free: dict[int, int] = {}
+        trunk = int.from_bytes(self.data[32:36])
+        while trunk and trunk not in free:
+            page = self._page(trunk).ljust(self.size, b"\0")
+            following, count, *numbers = struct.unpack(f">{self.size // 4}I", page)
+            free |= dict.fromkeys(numbers[:count], 0) | {trunk: numbers[0] if count else 0}
+            trunk = following
+        return free
+
+    def _page(self, number: int) -> bytes:
+        return self.data[(number - 1) * self.size : number * self.size]
+
+
+class Log:
+    def __init__(self, data: bytes) -> None:
+        self.data = data
+        size = int.from_bytes(data[8:12])
+        self.size = size if size in _SIZES else 4096
+
+    def locate(self, offset: int) -> tuple[Kind, str]:
+        return "wal", f"frame {(offset - _LOG_HEADER) // (self.size + _FRAME_HEADER) + 1}"
+
+    @cached_property
+    def pages(self) -> list[Page]:
+        """Every frame's, also those that were overwritten in the database long ago."""
+        data, step = self.data, self.size + _FRAME_HEADER
+        return [
+            Page(int.from_bytes(data[at - _FRAME_HEADER : at - 20]), at, data[at : at + self.size])
+            for at in range(_LOG_HEADER + _FRAME_HEADER, len(data), step)
+        ]
+
+    def applied_to(self, database: Database) -> bytearray:
+        """The file as a reader would see it: with each transaction that was committed."""
+        pages, pending, count = {page.number: page.data for page in database.pages}, {}, 0
+        for number, offset, data in self.pages:
+            if self.data[offset - 16 : offset - 8] != self.data[16:24] or len(data) < self.size:
+                break
+            pending[number] = data
+            if committed := int.from_bytes(self.data[offset - 20 : offset - 16]):
+                pages |= pending
+                pending, count = {}, committed
+        # A damaged count mustn't make a huge file.
+        count = min(count or len(pages), 2 * len(pages))
+        return bytearray().join(pages.get(n + 1) or bytes(self.size) for n in range(count))
+
+
+def layout_of(data: bytes) -> Database | Log | None:
+    if data.startswith(b"SQLite format 3\0"):
+        return Database(data)
+    return Log(data) if data.startswith((b"\x37\x7f\x06\x82", b"\x37\x7f\x06\x83")) else None
+
+
+def overflows(layout: Database | Log) -> Iterator[tuple[int, bytes]]:
+    """Rows that go on over further pages, put together again, each with an offset of its own.
+
+    A deleted cell has lost its header, so it is known only by ending in such a page's number.
+    """
+    versions: dict[int, list[Page]] = {}
+    for page in layout.pages:
+        if page.data[0] == 0 and page.data[4:].rstrip(b"\0"):
+            versions.setdefault(page.number, []).append(page)
+    if not versions:
+        return
+    next_freed = layout.free_list if isinstance(layout, Database) else {}
+    offsets = {number: [page.offset for page in pages] for number, pages in versions.items()}
+    used: Counter[int] = Counter()
+
+    def nearest(number: int, offset: int) -> list[Page]:
+        """A transaction's frames lie together, so it is the version just before or after."""
+        after = bisect_left(offsets.get(number, []), offset)
+        either = versions.get(number, [])[max(0, after - 1) : after + 1]
+        return sorted(either, key=lambda page: abs(page.offset - offset))
+
+    def chain(page: Page) -> bytes:
+        pieces = []
+        while used[page.offset] < 2:  # A limit keeps the total linear, and ends a loop.
+            used[page.offset] += 1
+            pieces.append(page.data[4:])
+            number = next_freed.get(page.number) or int.from_bytes(page.data[:4])
+            if not (following := nearest(number, page.offset)):
+                return b"".join(pieces)
+            page = following[0]
+        return b"".join([*pieces, page.data[4:_SEAM]])
+
+    pointers = BytesAhoCorasick([number.to_bytes(4) for number in versions])
+    seen = set()
+    for page in layout.pages:
+        start = 0
+        ends = pointers.find_matches_as_indexes(page.data, True) if page.data[0] else []
+        for _, at, end in ends:
+            last = page.data[max(0, at - _LEAST_LOCAL) : at]
+            if len(last) < _LEAST_LOCAL or not last[-8:].strip(b"\0"):
+                continue
+            for first in nearest(int.from_bytes(page.data[at:end]), page.offset):
+                if (last, first.offset) not in seen:
+                    seen.add((last, first.offset))
+                    head = page.data[max(0, min(start, at - _SEAM)) : at]
+                    yield page.offset + at - 1, head + chain(first)
+            start = end
+    for pages in versions.values():
+        yield from ((page.offset + 4, chain(page)) for page in pages if not used[page.offset])

@@ -1,0 +1,95 @@
+"""A SQLite file or its log: the rows, the full-text terms, and what lies outside any row."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing
+
+from adb.residue.decoders import fulltext
+from adb.residue.decoders.archives import column_parts
+from adb.residue.decoders.blobs import Part, Role, Unread
+from adb.residue.decoders.pages import Database, Log, layout_of, overflows
+
+# A virtual table has no page. Its content is in ordinary tables beside it.
+_TABLES = "SELECT name FROM sqlite_master WHERE type = 'table' AND rootpage > 0"
+
+
+class _Text(bytes):
+    """Text, kept as bytes since it may be invalid."""
+
+
+def parts(layout: Database | Log, log: bytes) -> Iterator[Part | Unread]:
+    found = list(_rows(layout, log)) if isinstance(layout, Database) else []
+    cells = [each for each in found if isinstance(each, Part) and each.role == "stored"]
+    rows = frozenset(cell.data for cell in cells)
+    texts = frozenset(cell.data for cell in cells if not fulltext.is_index(cell.name))
+    for each in found:
+        if isinstance(each, Part) and each.role == "terms":
+            each = each._replace(repeats=(texts,))
+        yield each
+    # A page that is in use holds only what the rows did, unless the log has replaced it.
+    damaged = any(isinstance(each, Unread) for each in found)
+    all_read = not log and not damaged
+    raw = frozenset([layout.data])
+    terms: set[bytes] = set()
+    for offset, data, role in _outside_rows(layout, all_read):
+        kind, name = layout.locate(offset)
+        if kind != "file" or not all_read:
+            repeats = ((rows,) if kind == "file" else ()) + ((raw,) if role == "bytes" else ())
+            yield Part(name, data, role, kind, repeats=repeats, cut=True)
+            terms.update(fulltext.stray_terms(data))
+    if terms:
+        kind = "wal" if isinstance(layout, Log) else "free page"
+        yield fulltext.part("old full-text terms", terms)._replace(kind=kind, repeats=(texts,))
+
+
+def _outside_rows(layout: Database | Log, all_read: bool) -> Iterator[tuple[int, bytes, Role]]:
+    """Page by page, so that those which haven't changed are found in the cache."""
+    for number, offset, data in layout.pages:
+        if isinstance(layout, Database):
+            for start, end in layout.unused(number):
+                if data.count(0, start, end) < end - start:
+                    yield offset + start, data[start:end], "covered"
+        if isinstance(layout, Log) or not (all_read or number in layout.free_list):
+            yield offset, data, "covered"
+    for offset, data in overflows(layout):
+        yield offset, data, "bytes"
+
+
+def _rows(database: Database, log: bytes) -> Iterator[Part | Unread]:
+    """Rows are read as rows, because a long one is split across pages."""
+    frames = layout_of(log)
+    image = frames.applied_to(database) if isinstance(frames, Log) else bytearray(database.data)
+    image[18:20] = b"\1\1"  # A database in memory can't be in WAL mode.
+    with closing(sqlite3.connect(":memory:")) as copy:
+        copy.text_factory = _Text
+        try:
+            copy.deserialize(image)
+            tables = [name.decode(errors="replace") for (name,) in copy.execute(_TABLES)]
+        except (sqlite3.Error, UnicodeError):
+            yield Unread("", "it is a SQLite file that can't be opened")
+            return
+        for table in tables:
+            try:
+                yield from _table(copy, table)
+            except (sqlite3.Error, UnicodeError):
+                yield Unread(f"table {table}", "it is a SQLite table that can't be read")
+
+
+def _table(connection: sqlite3.Connection, table: str) -> Iterator[Part]:
+    quoted = table.replace('"', '""')
+    rows = connection.execute(f'SELECT * FROM "{quoted}"')
+    texts: dict[str, list[bytes]] = {column: [] for column, *_ in rows.description}
+    terms: set[bytes] = set()
+    for number, row in enumerate(rows, 1):
+        for column, value in zip(texts, row, strict=True):
+            if value is not None:
+                spelt = bytes(value) if isinstance(value, bytes) else str(value).encode()
+                name = f"table {table}, row {number}, column {column}"
+                yield Part(name, spelt, "stored", "live row")
+                if isinstance(value, _Text):
+                    texts[column].append(spelt)
+                elif fulltext.is_index(name):
+                    terms.update(fulltext.leaf_terms(table, row[0], spelt))
+    yield from (part._replace(kind="live row") for part in column_parts(f"table {table}, ", texts))
+    if terms:
+        yield fulltext.part(f"table {table}, full-text terms", terms)._replace(kind="live row")
