@@ -3,29 +3,28 @@
 import re
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence, Set
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import islice
 from typing import NamedTuple
 
 from adb.parsing import parts_of
 from adb.residue.decoders import Blob, fulltext, readings
 from adb.residue.decoders.blobs import Cache
-from adb.residue.decoders.folding import fold, letters, unfolded, variants
-from adb.residue.patterns import Letters, TextPattern, Vector, VectorPattern, vector_patterns
+from adb.residue.decoders.escapes import ENCODINGS
+from adb.residue.decoders.folding import ASCII_SIGNS, fold, letters, unfolded, variants
+from adb.residue.patterns import (
+    Letters,
+    TextPattern,
+    Vector,
+    VectorPattern,
+    vector_patterns,
+    whole_words,
+)
 from adb.schemas.residue import Form, Kind
 
-# The decoders know wide text by its ASCII. These are for a target that has too little of it.
-_ENCODINGS: dict[str, Form] = {
-    "utf-16-le": "utf-16",
-    "utf-16-be": "utf-16",
-    "utf-32-le": "utf-32",
-    "utf-32-be": "utf-32",
-    "cp1252": "text",
-}
 # A code's last two parts. The literal start makes the search fast.
 _CODE_END = re.compile(rb"-[A-Z]{1,40}-[0-9]{4}")
 _REGION = re.compile(rb"[A-Z]{1,40}\Z")
-_ASCII_SIGNS = bytes(n for n in range(128) if not chr(n).isalnum())
 _AROUND = 60
 _MOST_MATCHES = 100
 
@@ -57,6 +56,7 @@ class Matcher:
         self._vectors: dict[bytes, tuple[str, list[VectorPattern]]] = {}
         self._holding: dict[str, str] = {}
         self._matches: Cache[list[_Match]] = Cache()
+        self._parts_seen: Cache[list[str]] = Cache()
         self._forms: Cache[set[Form]] = Cache()
 
     def is_in(self, text: str) -> bool:
@@ -64,17 +64,13 @@ class Matcher:
 
     def parts_in(self, text: str | bytes) -> set[str]:
         """The parts of a code that stand there as words. Bytes are a blob's, so already decoded."""
-        found: set[str] = set()
-        if self._parts:
-            for data in [text] if isinstance(text, bytes) else readings(_bytes(text)):
-                lower = data.lower()
-                # Only wide forms and accents need folding, and a binary file has neither.
-                if not data.isascii() and b"\0" not in data:
-                    data = lower = fold(data.decode(errors="surrogateescape")).encode()
-                for name, part in self._parts.items():
-                    if part.letters in lower and any(part.spans(Letters(data))):
-                        found.add(name)
-        return found
+        if not self._parts:
+            return set()
+        if (found := self._parts_seen.get(text)) is None:
+            views = [text] if isinstance(text, bytes) else readings(_bytes(text))
+            found = [name for data in views for name in whole_words(self._parts, data)]
+            self._parts_seen.put(text, found, len(text))
+        return set(found)
 
     def spans_items(self, texts: Sequence[str]) -> bool:
         """Whether a long target is cut across these, in any order. They may overlap."""
@@ -140,7 +136,7 @@ class Matcher:
                 first = max(start - margin, start % len(" ".encode(encoding)))
                 text = data[first : start + 2 * margin].decode(encoding, "replace")
                 for match in self._texts(text.encode(), self._patterns):
-                    yield _Match(start, _ENCODINGS[encoding], match.excerpt)
+                    yield _Match(start, ENCODINGS[encoding], match.excerpt)
                 start = data.find(word, start + margin)
         if self._codes:
             yield from self._foreign(data)
@@ -149,7 +145,7 @@ class Matcher:
         spans = _spans(Letters(data), patterns)
         if not spans and not data.isascii():
             # Most of a binary file is dropped before the slow step, which is the folding.
-            joined = letters(data.translate(None, _ASCII_SIGNS).decode(errors="ignore")).encode()
+            joined = letters(data.translate(None, ASCII_SIGNS).decode(errors="ignore")).encode()
             if any(pattern.letters in joined for pattern in patterns):
                 text = data.decode(errors="surrogateescape")
                 folded = _spans(Letters(fold(text).encode(), folded=True), patterns)
@@ -177,20 +173,18 @@ class Matcher:
 
     def _terms(self, blob: Blob) -> str:
         """The target's terms, if the index has them all and the live rows don't account for it."""
+        if any("text" in self._forms_in(group, None) for group in blob.repeats):
+            return ""
         terms = set(blob.data.split(b"\0"))
+        rows = [row for group in blob.repeats for row in group]
         for tokenizer, wanted in self._tokens:
-            if wanted <= terms:
-                rows = (row.decode(errors="replace") for group in blob.repeats for row in group)
-                live = (row.replace("\0", " ") for row in rows)
-                if wanted - set().union(*fulltext.tokens(tokenizer, live)):
-                    return b" ".join(sorted(wanted)).decode(errors="replace")
+            if wanted <= terms and not fulltext.accounts_for(rows, tokenizer, wanted):
+                return b" ".join(sorted(wanted)).decode(errors="replace")
         # With `tokenchars`, or a tokenizer that we lack, a whole target may be one term.
-        whole = [pattern for pattern in self._long if pattern.letters in Letters(blob.data).joined]
-        if whole and not any("text" in self._forms_in(group, None) for group in blob.repeats):
-            for term in sorted(terms):
-                for match in self._texts(term, whole):
-                    return match.excerpt
-        return ""
+        joined = Letters(blob.data).joined
+        whole = [pattern for pattern in self._long if pattern.letters in joined]
+        matches = (match for term in sorted(terms) for match in self._texts(term, whole))
+        return next((match.excerpt for match in matches), "") if whole else ""
 
     @cached_property
     def _tokens(self) -> list[tuple[str, set[bytes]]]:
@@ -222,7 +216,7 @@ class Matcher:
             word = max(words, key=len, default="")
             cases = {word, word.lower(), word.upper(), word.title()} if word else set()
             for case in cases | {unicodedata.normalize("NFD", each) for each in cases}:
-                for encoding in _ENCODINGS:
+                for encoding in ENCODINGS:
                     # One character of UTF-16 is in any large binary file.
                     if len(encoded := case.encode(encoding, "ignore")) >= max(3, len(case)):
                         found.add((encoded, encoding, 4 * (len(spelling) + _AROUND)))
@@ -263,6 +257,11 @@ def _bytes(text: str) -> bytes:
 
 def _excerpt(data: bytes, start: int, end: int) -> str:
     text = data[max(0, start - _AROUND) : end + _AROUND].decode(errors="replace")
-    return "…" * (start > _AROUND) + "".join(
-        c if c.isprintable() and c != "\ufffd" else " " if c.isspace() else "·" for c in text
-    )
+    return "…" * (start > _AROUND) + "".join(map(_shown, text))
+
+
+@cache
+def _shown(character: str) -> str:
+    if character.isprintable() and character != "\ufffd":
+        return character
+    return " " if character.isspace() else "·"

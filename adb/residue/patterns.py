@@ -2,12 +2,12 @@
 
 import re
 import string
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cache, cached_property
 from itertools import accumulate
 from typing import Any, NamedTuple
 
-from adb.residue.decoders.blobs import CONTROLS, classes
+from adb.residue.decoders.blobs import BINARY, CONTROLS, classes
 from adb.residue.decoders.folding import fold
 
 # A numpy array. Numpy isn't imported, as most commands never need it.
@@ -24,7 +24,8 @@ _LETTER = r"[^\W_\u0e00-\u0eff\u1100-\u11ff\u2e80-\U0003ffff]"
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 # What makes a number part of a UUID, a float, a date or a time. What stands before it comes first.
 _LARGER = (
-    r"(?:(?<![g-z])[0-9a-f]{4}-|\d\.|(?<![^\s\[,(-])\.|(?<![a-z\d])\d+[:/-]|\d:\d\d(?:,| ?[+-])"
+    r"(?:(?<![g-z])[0-9a-f]{4}-|\d\.|(?<![^\s\[,(-])\.|(?<![a-z\d])\d+[:/-]|\d:\d\d,"
+    r"|\d:\d\d(?:\.\d+)? ?[+-]"
     r"|\dt\d\d:|\de[+-]|&#)\Z",
     # In a row's bytes, the next column may follow a sentence's full stop: an id, say, or a date.
     r"-[0-9a-f]{4}(?![g-z])|\.\d++(?:e[+-]?\d++)?(?![a-z-])|[:/-]\d",
@@ -92,7 +93,7 @@ class TextPattern:
             for start, end in text.spans(self.letters):
                 gaps = _gaps(text.data[start:end], text.mask[start:end])
                 if self._allows(gaps) and (
-                    not self._is_token or self._stands_alone(text.data, start, end, gaps)
+                    not self._is_token or self.stands_alone(text.data, start, end, gaps)
                 ):
                     yield start, end
 
@@ -129,7 +130,7 @@ class TextPattern:
             gap == b" " or (gap == b"-" and self._size > 5) or (gap in thousands and not digits % 3)
         )
 
-    def _stands_alone(self, data: bytes, start: int, end: int, gaps: dict[int, bytes]) -> bool:
+    def stands_alone(self, data: bytes, start: int, end: int, gaps: dict[int, bytes]) -> bool:
         leading, trailing = data[max(0, start - _CONTEXT) : start], data[end : end + _CONTEXT]
         before, after = (fold(x.decode(errors="surrogateescape")) for x in (leading, trailing))
         own, letter = self.letters.decode(), _compiled(_LETTER).match
@@ -137,10 +138,7 @@ class TextPattern:
             after = ""
         if (letter(before[-1:]) and letter(own)) or (letter(after) and letter(own[-1])):
             return False
-        # So few bytes turn up in any large binary file. There they need text beside them, or
-        # their length before them.
-        in_text = _is_text(before[-4:].encode()) or _is_text(after[:4].encode())
-        if end - start < 5 and not (in_text or leading[-1] in (0, end - start, 0xA0 + end - start)):
+        if end - start < 5 and not _is_placed(leading, trailing, end - start):
             return False
         if not self._is_hex:
             return True
@@ -157,11 +155,33 @@ class TextPattern:
         )
 
 
+def whole_words(words: Mapping[str, TextPattern], data: bytes) -> Iterator[str]:
+    """The names of the ASCII words that stand in some data. It is fast on a miss."""
+    # Only wide forms and accents need folding, and a binary file has neither.
+    plain = data.isascii() or b"\0" in data
+    lower = data.lower() if plain else fold(data.decode(errors="surrogateescape")).encode()
+    for name, word in words.items():
+        start = lower.find(word.letters)
+        while start >= 0 and not word.stands_alone(lower, start, start + len(word.letters), {}):
+            start = lower.find(word.letters, start + 1)
+        if start >= 0:
+            yield name
+
+
 def _gaps(data: bytes, mask: bytes) -> dict[int, bytes]:
     """What stands between letters, by how many come before it."""
     spans = [found.span() for found in _compiled(rb"\.+").finditer(mask)]
     skipped = accumulate((end - start for start, end in spans), initial=0)
     return {start - n: data[start:end] for (start, end), n in zip(spans, skipped, strict=False)}
+
+
+def _is_placed(leading: bytes, trailing: bytes, size: int) -> bool:
+    """A few bytes turn up in any large binary file, but seldom in text or as a value."""
+    if not leading or trailing[:1] in b"\0" or leading[-1] in (0, size, 0xA0 + size):
+        return True
+    before, after = (each.decode(errors="replace") for each in (leading, trailing))
+    beside = (_compiled(BINARY).split(each, maxsplit=1)[0] for each in (before[::-1], after))
+    return size + sum(map(len, beside)) >= _SHORT
 
 
 def _is_text(data: bytes) -> bool:

@@ -103,4 +103,6 @@ def classes(**members: bytes) -> bytes:
     return bytes(letters.get(byte, ord(".")) for byte in range(256))
 
 
+# What is no text, in bytes and in what they decode to.
+BINARY = r"[\0-\x08\x0e-\x1f\ufffd]+"
 CONTROLS = bytes([*range(9), 11, *range(14, 32)])

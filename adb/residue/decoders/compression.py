@@ -16,6 +16,7 @@ _ATTEMPT = 4096
 # A chance magic gives a few bytes before it fails.
 _CONVINCING = 32
 _SNAPPY = b"\xff\x06\x00\x00sNaPpY"
+_LITERALS = bytes(range(0, 256, 4))
 
 
 class _Stream(NamedTuple):
@@ -137,6 +138,10 @@ def _snappy_frames(data: bytes, start: int, budget: Budget) -> _Stream:
     pieces: list[bytes] = []
     while (kind := data[start : start + 1]) and kind in b"\x00\x01\xfe\xff":
         end = start + 4 + int.from_bytes(data[start + 1 : start + 4], "little")
+        if kind == b"\xff" and not _SNAPPY.startswith(data[start : start + len(_SNAPPY)]):
+            return _Stream(b"".join(pieces), start, "damaged")
+        if end == start + 4:  # Zeros that follow the stream.
+            break
         if end > len(data):
             return _Stream(b"".join(pieces), len(data), "truncated")
         if kind in b"\x00\x01":
@@ -181,7 +186,11 @@ def _snappy(data: bytes, budget: Budget) -> bytes:
     import cramjam
 
     with suppress(cramjam.DecompressionError):
-        if cramjam.snappy.decompress_raw_len(data) <= min(22 * len(data), budget.left):
+        size = cramjam.snappy.decompress_raw_len(data)
+        # No more than this is possible, and the first thing after the size is a literal.
+        if size <= 22 * len(data) and data[:6][(size.bit_length() + 6) // 7 :][:1] in _LITERALS:
+            if size > budget.left:
+                budget.spend(size)
             return bytes(cramjam.snappy.decompress_raw(data))
     return b""
 

@@ -12,6 +12,14 @@ from adb.residue.decoders.blobs import CONTROLS, Part, classes
 from adb.schemas.residue import Form
 
 NAME = "unescaped"
+# Wide text is known by its ASCII. A target that has too little of that is sought in these.
+ENCODINGS: dict[str, Form] = {
+    "utf-16-le": "utf-16",
+    "utf-16-be": "utf-16",
+    "utf-32-le": "utf-32",
+    "utf-32-be": "utf-32",
+    "cp1252": "text",
+}
 
 # All kinds in one pass, since to try them in every order would multiply the work.
 # Of quoted-printable only what is unmistakable is read: `pin=41` is no escape.
@@ -35,7 +43,7 @@ _compiled = cache(re.compile)
 
 def unescape(data: bytes) -> bytes:
     """One level of backslash, percent, HTML and quoted-printable escapes."""
-    return _compiled(_ESCAPE).sub(lambda found: _meant(found[0]), data)
+    return re.sub(_ESCAPE, lambda found: _meant(found[0]), data)
 
 
 def has_escape(data: bytes) -> bool:

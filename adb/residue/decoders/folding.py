@@ -1,14 +1,17 @@
 """Text without what a memory may change in it: case, accents, width and signs."""
 
+import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 
 from adb.parsing import fold as fold_as_parsers_do
-from adb.parsing import letters_and_digits
 from adb.residue.decoders.escapes import has_escape, unescape
 
 _UMLAUTS = str.maketrans({"ä": "ae", "ö": "oe", "ü": "ue"})
 _BLOCK = 256
+# In a binary file, few ASCII characters stand together.
+_NOT_ASCII = re.compile(r"[^\0-\x7f](?:[\0-\x7f]{0,8}+[^\0-\x7f])*+")
+ASCII_SIGNS = bytes(n for n in range(128) if not chr(n).isalnum())
 
 
 class _Folded(dict[int, str]):
@@ -24,7 +27,7 @@ def _plain(character: str) -> str:
     if character.isascii():
         return character
     if category == "Cs":  # A byte that is no UTF-8.
-        return "\0"
+        return "\x1f"
     if category[0] == "M" or category == "Cf":
         return ""
     if character.isalpha() and character >= "\u0370":
@@ -44,11 +47,13 @@ _FOLDED = _Folded()
 
 def fold(text: str) -> str:
     """Character by character, so that an offset can be traced back. Signs become ASCII ones."""
-    return text.lower() if text.isascii() else text.translate(_FOLDED)
+    if text.isascii():
+        return text.lower()
+    return _NOT_ASCII.sub(lambda found: found[0].translate(_FOLDED), text).lower()
 
 
 def letters(text: str) -> str:
-    return letters_and_digits(fold(text))
+    return fold(text).encode().translate(None, ASCII_SIGNS).decode()
 
 
 def variants(spelling: str) -> list[str]:

@@ -22,7 +22,7 @@ TOKENIZERS = (
 )
 _LEAF_COLUMN = re.compile(r"_(?:data|segments), row \d+, column block$|_segdir, .* column root$")
 # An FTS5 leaf that starts with a term: no rowid, the footer's offset, a length and the index's 0.
-_FTS5_LEAF = re.compile(rb"\0\0(?=[\0-\x0f].[\x02-\x7f]0)", re.DOTALL)
+_FTS5_LEAF = re.compile(rb"0(?<=\0\0..[\x02-\x7f]0)", re.DOTALL)
 # The bits of an FTS5 block's id that are set in what is no leaf, and the ids of its own records.
 _NO_LEAF, _RECORDS = 0x3F << 31, 10
 # No index keeps longer words whole, and a limit keeps the total linear.
@@ -48,10 +48,11 @@ def leaf_terms(table: str, key: object, block: bytes) -> Iterator[bytes]:
 def stray_terms(data: bytes) -> Iterator[bytes]:
     """Of FTS5 leaves that a merge has dropped, in a free page or a log."""
     for found in _FTS5_LEAF.finditer(data):
-        footer = found.start() + int.from_bytes(data[found.end() : found.end() + 2])
+        start = found.end() - 6
+        footer = start + int.from_bytes(data[start + 2 : start + 4])
         if data[footer : footer + 1] == b"\4":
             with suppress(IndexError):
-                yield from _fts5(data, found.start())
+                yield from _fts5(data, start)
 
 
 def tokens(tokenizer: str, texts: Iterable[str]) -> list[set[bytes]]:
@@ -74,6 +75,15 @@ def tokens(tokenizer: str, texts: Iterable[str]) -> list[set[bytes]]:
                     t for (t,) in db.execute("SELECT token FROM v WHERE input = ?", [text])
                 )
     return found
+
+
+def accounts_for(rows: Iterable[bytes], tokenizer: str, terms: set[bytes]) -> bool:
+    """Whether these rows would put all of these terms into an index."""
+    text = b"\n".join(rows).replace(b"\0", b"\n").decode(errors="replace")
+    if "trigram" in tokenizer:  # The same, and far faster.
+        lower = text.lower().encode()
+        return all(term in lower for term in terms)
+    return terms <= tokens(tokenizer, [text])[0]
 
 
 def _fts5(data: bytes, start: int) -> Iterator[bytes]:

@@ -1,7 +1,6 @@
 """Data that may hold a secret, and that we can't read."""
 
 import re
-from collections import Counter
 
 _AT_THE_START = {
     b"7z\xbc\xaf\x27\x1c": "it is a 7z archive",
@@ -49,7 +48,7 @@ def recognised(data: bytes, whole: bool) -> str:
         return next(why for magic, why in _AT_THE_START.items() if data.startswith(magic))
     if whole and data.endswith(_ENDS):
         return next(why for magic, why in _AT_THE_END.items() if data.endswith(magic))
-    if whole and data[8:12] == b"DUCK" and data[13:20] == bytes(7):
+    if whole and data[8:12] == b"DUCK" and data[16:20] == bytes(4):
         return "it is a DuckDB file"
     for start, (rest, why) in _ANYWHERE.items():
         if start in data and re.search(rb"(?<![A-Za-z0-9+/])" + start + rest, data):
@@ -65,11 +64,13 @@ def looks_encrypted(data: bytes) -> bool:
         return False
     # The step is odd, so as to meet every byte of a number.
     sample = data[:: len(data) // _SAMPLE | 1]
+    if _chi_squared(sample.translate(_NIBBLE), 16) > 50:
+        return False
     # Few floats look even, but one bit of their exponents is the same in all.
     if any(len(set(sample[lane::8].translate(_BIT))) == 1 for lane in range(8)):
         return False
-    return _chi_squared(sample.translate(_NIBBLE), 16) < 50 and _chi_squared(sample, 256) < 380
+    return _chi_squared(sample, 256) < 380
 
 
 def _chi_squared(sample: bytes, values: int) -> float:
-    return values * sum(n * n for n in Counter(sample).values()) / len(sample) - len(sample)
+    return values * sum(sample.count(n) ** 2 for n in range(values)) / len(sample) - len(sample)

@@ -3,7 +3,7 @@
 import struct
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
@@ -41,6 +41,13 @@ class Database:
     def pages(self) -> list[Page]:
         offsets = enumerate(range(0, len(self.data), self.size), 1)
         return [Page(number, offset, self._page(number)) for number, offset in offsets]
+
+    def stretches(self, used_too: bool) -> Iterator[tuple[int, bytes]]:
+        """The unused ones, each with its offset."""
+        for number, offset, data in self.pages:
+            yield from ((offset + start, data[start:end]) for start, end in self.unused(number))
+            if used_too and number not in self.free_list:
+                yield offset, data
 
     def unused(self, number: int) -> Iterator[tuple[int, int]]:
         """All of a page of the free list, or the stretches of another that no cell uses."""
@@ -89,6 +96,19 @@ class Log:
             for at in range(_LOG_HEADER + _FRAME_HEADER, len(data), step)
         ]
 
+    def changes(self) -> Iterator[tuple[int, bytes]]:
+        """Each frame's page, which fills from its end, without an end that the log has had."""
+        earlier: dict[int, int] = {}
+        for number, offset, data in self.pages:
+            bits = int.from_bytes(data, "little")
+            end = (bits ^ earlier.get(number, 0)).bit_length() // 8 + _SEAM
+            earlier[number] = bits
+            header = _PAGE_HEADERS.get(data[0], 0)
+            start = header and header + 2 * int.from_bytes(data[3:5])
+            # Most of a page is its empty middle. Wide text may begin with zeros of its own.
+            start = max(start, len(data) - len(data[start:].lstrip(b"\0")) - 4)
+            yield offset, data[start:end]
+
     def applied_to(self, database: Database) -> bytearray:
         """The file as a reader would see it: with each transaction that was committed."""
         pages, pending, count = {page.number: page.data for page in database.pages}, {}, 0
@@ -117,7 +137,7 @@ def overflows(layout: Database | Log) -> Iterator[tuple[int, bytes]]:
     """
     versions: dict[int, list[Page]] = {}
     for page in layout.pages:
-        if page.data[0] == 0 and page.data[4:].rstrip(b"\0"):
+        if page.data[0] == 0 and page.data.count(0, 4) < len(page.data) - 4:
             versions.setdefault(page.number, []).append(page)
     if not versions:
         return
@@ -138,24 +158,31 @@ def overflows(layout: Database | Log) -> Iterator[tuple[int, bytes]]:
             pieces.append(page.data[4:])
             number = next_freed.get(page.number) or int.from_bytes(page.data[:4])
             if not (following := nearest(number, page.offset)):
-                return b"".join(pieces)
+                return b"".join(pieces).rstrip(b"\0") + bytes(16)
             page = following[0]
         return b"".join([*pieces, page.data[4:_SEAM]])
 
-    pointers = BytesAhoCorasick([number.to_bytes(4) for number in versions])
     seen = set()
-    for page in layout.pages:
-        start = 0
-        ends = pointers.find_matches_as_indexes(page.data, True) if page.data[0] else []
-        for _, at, end in ends:
-            last = page.data[max(0, at - _LEAST_LOCAL) : at]
-            if len(last) < _LEAST_LOCAL or not last[-8:].strip(b"\0"):
-                continue
-            for first in nearest(int.from_bytes(page.data[at:end]), page.offset):
-                if (last, first.offset) not in seen:
-                    seen.add((last, first.offset))
-                    head = page.data[max(0, min(start, at - _SEAM)) : at]
-                    yield page.offset + at - 1, head + chain(first)
-            start = end
+    # Small numbers in a header look like pointers too, so they get their turn last.
+    heads = sorted(
+        _heads(layout.pages, versions), key=lambda each: each[2][-_LEAST_LOCAL:].count(0)
+    )
+    for number, offset, head in heads:
+        for first in nearest(number, offset):
+            if (key := (head[-_LEAST_LOCAL:], first.offset)) not in seen:
+                seen.add(key)
+                yield offset, head + chain(first)
     for pages in versions.values():
         yield from ((page.offset + 4, chain(page)) for page in pages if not used[page.offset])
+
+
+def _heads(pages: list[Page], numbers: Iterable[int]) -> Iterator[tuple[int, int, bytes]]:
+    """Each of these numbers in a page, the offset just before it, and what leads up to it."""
+    pointers = BytesAhoCorasick([number.to_bytes(4) for number in numbers])
+    for _, offset, data in pages:
+        start = 0
+        for _, at, end in pointers.find_matches_as_indexes(data, True) if data[0] else ():
+            if at >= _LEAST_LOCAL and data.count(0, at - 8, at) < 8:
+                head = data[max(0, min(start, at - _SEAM)) : at]
+                yield int.from_bytes(data[at:end]), offset + at - 1, head
+                start = end

@@ -44,15 +44,13 @@ def parts(layout: Database | Log, log: bytes) -> Iterator[Part | Unread]:
 
 def _outside_rows(layout: Database | Log, all_read: bool) -> Iterator[tuple[int, bytes, Role]]:
     """Page by page, so that those which haven't changed are found in the cache."""
-    for number, offset, data in layout.pages:
-        if isinstance(layout, Database):
-            for start, end in layout.unused(number):
-                if data.count(0, start, end) < end - start:
-                    yield offset + start, data[start:end], "covered"
-        if isinstance(layout, Log) or not (all_read or number in layout.free_list):
+    pieces = layout.changes() if isinstance(layout, Log) else layout.stretches(not all_read)
+    for offset, data in pieces:
+        if data.count(0) < len(data):
             yield offset, data, "covered"
-    for offset, data in overflows(layout):
-        yield offset, data, "bytes"
+    if isinstance(layout, Log) or layout.free_list or not all_read:
+        for offset, data in overflows(layout):
+            yield offset, data, "bytes"
 
 
 def _rows(database: Database, log: bytes) -> Iterator[Part | Unread]:

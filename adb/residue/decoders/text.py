@@ -14,11 +14,13 @@ NAMES = ("base64", "base32", "hex")
 _ALPHABET = (string.ascii_letters + string.digits + "+/-_").encode()
 _HEX_DIGITS = string.hexdigits.encode()
 _BASE64_CLASSES = classes(a=_ALPHABET, n=b"\r\n", s=b" \t")
-_HEX_CLASSES = classes(h=_HEX_DIGITS, n=b"\r\n", s=b" :", p=b".")
+_HEX_CLASSES = classes(h=_HEX_DIGITS, n=b"\r\n", s=b" :", p=b".", d=b"-")
 # Four bytes are the least that is read. A run goes on after a line that is long enough.
 _BASE64 = rb"aaaaaaa*+(?:(?<=a{16})n[ns]*+a++)*+"
 # A float's decimals are left out, as a printed vector has thousands.
-_HEX = rb"hh(?:(?<![hp]hh)hhhhhhh*+(?:(?<=h{16})n[ns]*+h++)*+|(?<!hhh)(?:[sn]{1,2}hh(?!h)){3,}+)"
+_HEX = rb"hhhhhhhh(?<![hp]h{8})h*+(?:(?<=h{16})n[ns]*+h++)*+"
+_SPACED_HEX = rb"hhshhshh(?<!hhhshhshh)(?:[sn]{1,2}hh(?!h))++"
+_UUID = b"hhhhhhhhdhhhhdhhhhdhhhhdhhhhhhhhhhhh"
 _USUAL_WIDTHS = (60, 64, 76)
 _STANDARD = bytes.maketrans(b"-_", b"+/")
 _BASE32_ALPHABET = (string.ascii_uppercase + "234567").encode()
@@ -30,8 +32,7 @@ _PRINTABLE = bytes(range(32, 127))
 _VALUE = 33
 
 
-class Run(NamedTuple):
-    start: int
+class _Run(NamedTuple):
     end: int
     name: str
     # One for each alignment, as other letters may stand right before it. The first is its own.
@@ -42,7 +43,7 @@ def parts(data: bytes) -> Iterator[Part]:
     """Most runs are ids and most alignments are noise, so those are searched together."""
     rest: dict[str, dict[bytes, None]] = {}
     seen = set()
-    for _, end, name, decoded in runs(data):
+    for end, name, decoded in _runs(data):
         if len(decoded[0]) >= _VALUE:
             if decoded[0] not in seen:
                 seen.add(decoded[0])
@@ -55,19 +56,17 @@ def parts(data: bytes) -> Iterator[Part]:
         yield Part(name, b"\0".join(pieces), "bytes", cut=True)
 
 
-def runs(data: bytes) -> Iterator[Run]:
+def _runs(data: bytes) -> Iterator[_Run]:
     for found in _compiled(_BASE64).finditer(data.translate(_BASE64_CLASSES)):
         start, end = found.span()
         run = data[start:end]
         for name, decoded in _token(run) if end - start < 80 else _readings(run):
-            yield Run(start, end, name, decoded)
-    mask = data.translate(_HEX_CLASSES)
-    if b"hhhhhhhh" in mask or b"hhshhshh" in mask:
-        for found in _compiled(_HEX).finditer(mask):
-            lines = data[found.start() : found.end()].splitlines()
-            digits = b"".join(lines).translate(None, b" :")
-            if digits.strip(digits[:1]):  # A row of threes decodes to another, without end.
-                yield Run(*found.span(), "hex", (_hex(digits), _hex(digits[1:])))
+            yield _Run(end, name, decoded)
+    mask = data.translate(_HEX_CLASSES).replace(_UUID, b"." * len(_UUID))
+    for found in (*_compiled(_HEX).finditer(mask), *_compiled(_SPACED_HEX).finditer(mask)):
+        digits = data[found.start() : found.end()].translate(None, b" :\r\n")
+        if digits.strip(digits[:1]):  # A row of threes decodes to another, without end.
+            yield _Run(found.end(), "hex", (_hex(digits), _hex(digits[1:])))
 
 
 def is_all_of(part: Part, data: bytes) -> bool:
