@@ -6,7 +6,7 @@ import secrets
 from functools import lru_cache
 from typing import Any
 
-from adb.redaction import Redactor
+from adb.redaction import EXCERPT, Redactor
 
 # Our own words, times and random ids. Every other text is searched, so a new field is safe.
 _KEPT = frozenset(
@@ -56,6 +56,8 @@ class Scrub:
             return [self._value(each, key) for each in value]
         if not isinstance(value, str) or key in _KEPT:
             return value
+        if key == "excerpt":  # It was cut from raw bytes, and may hold a secret in any form.
+            return EXCERPT
         if key in _DIGESTS:
             return hmac.new(self._key, value.encode(), "sha256").hexdigest()[: len(value)]
         return self._text(value, parts=key not in _NAMES)
