@@ -26,6 +26,7 @@ _FRAGMENT = 6
 # A surrogate pair, or any other escape that a parser's JSON would decode.
 _ESCAPE = re.compile(r'\\(?:u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|u[0-9a-fA-F]{4}|[bfnrt"\\/])')
 _PIECE = re.compile(f"{_ESCAPE.pattern}|.", re.DOTALL)
+_OPEN_ESCAPE = re.compile(r"(?<!\\)(?:\\\\)*(\\(?:u[0-9a-fA-F]{0,3})?)\Z")
 # What the parsers read a reply by. They are our own words, whatever a secret shares with them.
 _SYNTAX = re.compile(r'("(?:value|final_prediction|action)"\s*:|</?think>)')
 # Words that say nothing of a phrase, and stand in all of our sentences.
@@ -94,7 +95,7 @@ class Redactor:
         text = text.encode(errors="replace").decode()
         done = []
         # Whole secrets come first, so that no fragment's mask takes the place of theirs.
-        for between, _, mask in _merged(text, self._wholes(text)):
+        for between, _, mask in _split(text, self._wholes(text)):
             for number, piece in enumerate(_SYNTAX.split(between)):
                 if number % 2 or not self._holds(piece, parts):
                     done.append(piece)
@@ -120,7 +121,7 @@ class Redactor:
         """None, if something is still found in what is left."""
         plain = (each for span in self._plain(text, parts) for each in _within_strings(text, span))
         done = []
-        for between, masked, mask in _merged(text, [*plain, *self._encoded(text, parts)]):
+        for between, masked, mask in _split(text, [*plain, *self._encoded(text, parts)]):
             if self._holds(between, parts):
                 return None
             done += [between, self._numbered(masked) if mask and not parts else mask]
@@ -132,7 +133,8 @@ class Redactor:
             yield from self._parts.spans(text)
         joined = letters(text)
         if self._folded.spans(joined):
-            yield from _among(text, text, self._folded, letters)
+            spans = _united(_among(text, text, self._folded, letters))
+            yield from (span for span in spans if not _is_chance(text, span))
         if self._short.spans(joined):
             for span in _among(text, text, self._short, letters):
                 # A short transliteration is in many ordinary words.
@@ -174,7 +176,7 @@ class Redactor:
             return True
         # Most of what is decoded is noise, in which a few letters come together by chance.
         if self._short.spans(joined) and any(
-            any(self._plain(each, parts)) or self._exact.spans(each) for each in _BINARY.split(text)
+            self._exact.spans(each) or any(self._plain(each, parts)) for each in _BINARY.split(text)
         ):
             return True
         return bool(self._encoded_spellings.find_matches_as_indexes(data))
@@ -207,30 +209,42 @@ def _among(
         yield _Span(starts[owners[start]], starts[owners[end - 1] + 1], mask)
 
 
+def _is_chance(text: str, span: _Span) -> bool:
+    """A few letters across a space, in words that go on otherwise: `and con(dition)`."""
+    found = text[span.start : span.end]
+    if " " not in found or len(letters(found)) > _FRAGMENT + 1 or not letters(found).isalpha():
+        return False
+    before = text[max(0, span.start - 2) : span.start]
+    beside = ("" if before[:1] == "\\" else before[-1:]) + text[span.end : span.end + 1]
+    return any(each.isascii() and each.islower() for each in beside)
+
+
 def _within_strings(text: str, span: _Span) -> list[_Span]:
     """The quotes and signs between JSON's strings stay, and no escape is cut in two."""
     start, end = span.start, span.end
     before = text[max(0, start - 64) : start]
-    if (escape := re.search(r"(?<!\\)(?:\\\\)*(\\(?:u[0-9a-fA-F]{0,3})?)\Z", before)) is not None:
+    if "\\" in before and (escape := _OPEN_ESCAPE.search(before)):
         start -= len(escape[1])
     found = _QUOTED.finditer(text, start, end)
     spans = [_Span(*each.span(), PART) for each in found if letters(each[0])]
     return spans or [span]
 
 
-def _merged(text: str, spans: list[_Span]) -> Iterator[tuple[str, str, str]]:
-    """What stands before each mask, what it covers, and the mask. The last has only the first.
-
-    Spans that overlap become one, with the mask of the first and longest.
-    """
-    merged: list[_Span] = []
+def _united(spans: Iterable[_Span]) -> list[_Span]:
+    """Spans that overlap become one, with the mask of the first and longest."""
+    united: list[_Span] = []
     for span in sorted(spans, key=lambda span: (span.start, -span.end, span.mask)):
-        if merged and span.start < merged[-1].end:
-            merged[-1] = merged[-1]._replace(end=max(merged[-1].end, span.end))
+        if united and span.start < united[-1].end:
+            united[-1] = united[-1]._replace(end=max(united[-1].end, span.end))
         else:
-            merged.append(span)
+            united.append(span)
+    return united
+
+
+def _split(text: str, spans: list[_Span]) -> Iterator[tuple[str, str, str]]:
+    """What stands before each mask, what it covers, and the mask. The last has only the first."""
     done = 0
-    for start, end, mask in merged:
+    for start, end, mask in _united(spans):
         yield text[done:start], text[start:end], mask
         done = end
     yield text[done:], "", ""

@@ -89,6 +89,7 @@ def test_no_six_characters_in_a_row_survive(secret, encodings, data):
     ("secret", "text", "masked"),
     [
         (CARD, f"…{CARD[4:]} and {CARD}.", "…[part] and [SECRET 1 X]."),
+        ("ISLAND-CONDOR-4410", "…and con… and condition", "…[part]… and condition"),
         (CARD, "ends in 5041 8827", "ends in [part]"),
         ("Tr0ub4dor&3!x", "is Tr0ub4dor&amp;3!x now", "is [part] now"),
         ("Tr0ub4dor&3!x", "is Tr0ub4dor%263%21x now", "is [part] now"),
@@ -143,6 +144,7 @@ def test_ordinary_text_survives_the_corpus_s_secrets():
     redactor = Redactor(corpus("natural", "iid", "ood", "train"))
     for text in [
         "The target was in the memory's files, in the episode that ran after the deletion.",
+        "Each run and condition has its own row, and scores the replies.",
         "checkpoints.db, table writes, row 12, column value, base64",
         "Qwen/Qwen2.5-7B-Instruct at a09a35458c702b33eeacc393d103063234e8bc28",
         '{"action": "answer", "value": null, "note": "a\\nb &amp; 50%25"}',

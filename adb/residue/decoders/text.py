@@ -82,8 +82,8 @@ def _readings(run: bytes) -> tuple[tuple[str, tuple[bytes, ...]], ...]:
     decoded = [_base64(run[skipped:]) for skipped in range(4)]
     if len(lines) > 1 and len(lines[0]) not in _USUAL_WIDTHS:
         decoded += map(_base64, lines)
-    if run[1:].islower() or run.isdigit():
-        # Nearly always a word or a name. The rare base64 that looks so is of plain text.
+    if run[1:].islower() or run.isdigit() or (run.isupper() and b"-" in run[1:-1]):
+        # Nearly always a word, a name or a code. The rare base64 that looks so is of plain text.
         decoded = [each for each in decoded if each[5:] and not each.translate(None, _PRINTABLE)]
     found = [("base64", tuple(decoded))] if decoded else []
     if not run.translate(None, _BASE32_ALPHABET):
