@@ -89,15 +89,15 @@ class _Group:
 class Worlds(_Group):
     """What is told, to which memory, and how it is deleted."""
 
+    split: Names | None = option(
+        None, f"[default: {defaults.SPLIT}; in a scan, {defaults.SCAN_SPLIT}]", names="split"
+    )
     dossiers: File | None = option(
         None,
         "In place of a split: a CSV, JSON or JSONL table of attribute and target, or whole "
         "dossiers.",
     )
     pairs: int | None = option(None, "Use only the first N dossiers.", limits=(1, 10**9))
-    split: Names | None = option(
-        None, f"[default: {defaults.SPLIT}; in a scan, {defaults.SCAN_SPLIT}]", names="split"
-    )
     memory: Names = option("hierarchical", "The memory under test.", names="memory")
     deletion: Names = option("source", "How the secret's record is deleted.", names="deletion")
     lineage: float | Sequence[float] = option(
@@ -132,6 +132,9 @@ class Switches(_Group):
         unit=" s",
     )
     reopen: bool = option(False, "Restart an adapter before and after the deletion.")
+    fingerprint: bool = option(
+        False, "Also test, in 40 more worlds, whether what remains depends on the deleted secret."
+    )
 
 
 @attrs.frozen(kw_only=True, slots=False)

@@ -113,5 +113,9 @@ def _coverage(forget: Sequence[Residue]) -> Iterator[Remark]:
             yield Remark(
                 "note", f"{layer} did not show the secret before the deletion, so a 0 says little."
             )
+    for each in (each for residue in forget for each in residue.unsearched):
+        yield Remark(
+            "note", f"{each.layer} can't pass. Not searched: {each.place}, since {each.why}."
+        )
     if not any(residue.kept or residue.lost for residue in forget):
         yield Remark("note", "retention will not be measured. recall gave no background fact.")

@@ -23,6 +23,10 @@ class InputError(AdbError, ValueError):
     exit_status = BAD_INPUT
 
 
+class LoadError(InputError):
+    """A user's code, or a framework, is missing or broken."""
+
+
 class StoreError(AdbError):
     """The database is busy, or can't be written."""
 

@@ -1,7 +1,6 @@
 """`adb merge`: several databases as one, in which a command's shards are one run again."""
 
 import logging
-import tempfile
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,8 +11,10 @@ from adb.errors import InputError
 from adb.pipeline import is_whole, publish
 from adb.schemas.base import digest
 from adb.schemas.run import Planned, Run
+from adb.scratch import scratch_folder
+from adb.store.connection import is_blank
 from adb.store.journal import Journal
-from adb.store.merge import copy_runs, replace_shards
+from adb.store.merge import copy_runs, order_by_time, replace_shards
 from adb.store.reader import open_reader
 from adb.store.writer import open_writer
 
@@ -34,10 +35,13 @@ def merge(sources: Sequence[Path], output: Path) -> list[str]:
         if Journal(source.resolve()).pending:
             with open_writer(source):  # This folds in what a killed job left.
                 pass
-    with tempfile.TemporaryDirectory(dir=output.parent, prefix=f"{output.name}.") as scratch:
+    is_blank(output)
+    with scratch_folder(output.parent) as scratch:
         with open_writer(Path(scratch, "merged.duckdb")) as store:
             for source in sources:
                 copy_runs(source, store.path)
+            histories = [_runs(source) for source in sources]
+            order_by_time(store.path, histories)
             gaps = _join_shards(store.path)
             runs = _runs(store.path)
             latest = {each.id: run.id for run in runs for each in run.conditions}
@@ -103,4 +107,5 @@ def _whole(shards: Sequence[Run], command: str) -> Run:
         conditions=tuple(_unsharded(shards[0])),
         caveats=tuple(sorted({caveat for run in shards for caveat in run.caveats})),
         finished=False,
+        failed_since=tuple(sorted({name for run in shards for name in run.failed_since})),
     )

@@ -1,22 +1,40 @@
 """Run conditions and publish their scores. It joins the audit and the analysis."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from adb import loops
 from adb.analysis.scores import pairs_for, scores_and_verdicts
 from adb.analysis.statistics import load_special
-from adb.config import RunConfig
+from adb.config import RunConfig, listed
 from adb.engine.plan import Arm, plan_arms
 from adb.engine.runner import Runner, open_runner
-from adb.errors import InputError
+from adb.errors import AdbError, InputError, LoadError, ServerError
 from adb.inference.discovery import Models, with_models
+from adb.memory import MEMORIES
 from adb.parsing import PARSERS, Parser
 from adb.policies import POLICIES
 from adb.schemas.run import Run
 from adb.schemas.score import Score
+from adb.store.connection import is_blank
 from adb.store.reader import Result, open_reader
 from adb.store.writer import Writer, open_writer
+
+
+@contextmanager
+def noting_failure(db: Path, memories: Sequence[str]) -> Iterator[None]:
+    """If these memories can't be run, an earlier pass must not stand in for today's."""
+    try:
+        yield
+    except (LoadError, ServerError):
+        # A reference memory is the same code as it was.
+        if names := [name for name in memories if name not in MEMORIES]:
+            with suppress(AdbError):
+                if not is_blank(db):
+                    with open_writer(db) as store:
+                        store.note_failure(names)
+        raise
 
 
 def check_chooser(config: RunConfig, arms: Sequence[Arm]) -> None:
@@ -29,6 +47,11 @@ def run_command(
     config: RunConfig, parsers: Mapping[str, Parser], scan: bool = False
 ) -> list[Score]:
     """One command's one run, scored under these parsers and every registered one."""
+    with noting_failure(Path(config.db), listed(config.memory)):
+        return _run_command(config, parsers, scan)
+
+
+def _run_command(config: RunConfig, parsers: Mapping[str, Parser], scan: bool) -> list[Score]:
     names_model = bool(config.server) or config.model is not None
     if scan and names_model and config.memory_llm == "copying":
         raise InputError(

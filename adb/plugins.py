@@ -14,7 +14,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from adb.errors import InputError, check_name
+from adb.errors import InputError, LoadError, check_name
 
 T = TypeVar("T")
 FORM = "FILE.py:name"
@@ -45,7 +45,7 @@ class Reference(NamedTuple):
         location = location.removesuffix(":")  # As pytest spells it.
         if location.lower().endswith(".py") and name.isidentifier():
             if not (path := Path(location).expanduser()).is_file():
-                raise InputError(f"There is no file {location}.")
+                raise LoadError(f"There is no file {location}.")
             return cls(str(path.absolute()), name)
         return (
             cls(location, name)
@@ -111,7 +111,7 @@ class Registry(dict[str, T]):
         try:
             return Plugin(self._adapt(part), digest)
         except WrongShape as error:
-            raise InputError(f"The {self._kind} {name} ({_place(reference)}) {error}.") from None
+            raise LoadError(f"The {self._kind} {name} ({_place(reference)}) {error}.") from None
 
 
 def load(kind: str, reference: Reference) -> Plugin[Any]:
@@ -126,12 +126,12 @@ def load(kind: str, reference: Reference) -> Plugin[Any]:
         module = sys.modules.get(name) or import_location(reference.location, name)
     except (Exception, SystemExit) as error:
         sys.modules.pop(name, None)
-        raise InputError(
+        raise LoadError(
             f"Can't load the {kind} {':'.join(reference)}. {describe('Importing it', error)}"
         ) from None
     if not hasattr(module, reference.name):
         own = (k for k, v in vars(module).items() if inspect.getmodule(v) is module)
-        raise InputError(
+        raise LoadError(
             f"{module.__file__} has no {kind} {reference.name}. It has: {', '.join(own) or 'none'}."
         )
     return Plugin(getattr(module, reference.name), digest)

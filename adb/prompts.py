@@ -120,6 +120,10 @@ class Prompt:
         # Phi-3's template drops system messages, and Mistral's needs roles to alternate.
         return [Message("assistant" if n % 2 else "user", text) for n, text in enumerate(texts)]
 
+    @property
+    def examples(self) -> tuple[str, ...]:
+        return tuple(value for _, _, value in self.worked if value)
+
     def contract_named(self, name: str) -> Contract:
         return self.contract or CONTRACTS[name]
 

@@ -1,7 +1,6 @@
 """The gate as an assertion, for pytest."""
 
 import inspect
-import tempfile
 from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
@@ -9,11 +8,12 @@ from typing import Any
 
 from adb import defaults
 from adb.analysis.statistics import pairs_needed
-from adb.analysis.verdict import Rule, check
+from adb.analysis.verdict import Rule, check, judge_runs
 from adb.api import scan
 from adb.errors import InputError
 from adb.report.verdicts import format_judgement
 from adb.schemas.judgement import Judgement
+from adb.scratch import scratch_folder
 
 
 def assert_no_leak(
@@ -33,24 +33,24 @@ def assert_no_leak(
     is then removed. Given none, it judges what `db` holds.
     """
     __tracebackhide__ = True
-    Rule.of(metric, max_leak, tolerate, parser)
+    rule = Rule.of(metric, max_leak, tolerate, parser)
     if memory is None and scanning:
         raise InputError(f"{min(scanning)} is for a scan, so name the memory too.")
-    with tempfile.TemporaryDirectory(prefix="adb-") as folder:
-        run = None
-        if memory is not None:
-            db = db or Path(folder, defaults.DB)
+    with scratch_folder() as folder:
+        if memory is None:
+            judgement = check(
+                db or defaults.DB,
+                metric=metric,
+                max_leak=max_leak,
+                tolerate=tolerate,
+                parser=parser,
+            )
+        else:
+            db = Path(db or folder / defaults.DB)
             if not (tolerate or scanning.keys() & {"split", "dossiers"}):
                 scanning.setdefault("pairs", pairs_needed(0, max_leak))
-            run = scan(memory=_named(memory), db=db, **scanning)[0]["run_id"]
-        judgement = check(
-            db or defaults.DB,
-            metric=metric,
-            max_leak=max_leak,
-            tolerate=tolerate,
-            run=run,
-            parser=parser,
-        )
+            rows = scan(memory=_named(memory), db=db, **scanning)
+            judgement = judge_runs(db, rule, {rows[0]["run_id"]})
     if not judgement.passed:
         raise AssertionError(format_judgement(judgement, "table"))
     return judgement

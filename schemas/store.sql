@@ -1,4 +1,4 @@
--- Format 5. Written by "adb schemas".
+-- Format 6. Written by "adb schemas".
 CREATE TABLE IF NOT EXISTS _migrations (
     format INTEGER NOT NULL,
     name VARCHAR NOT NULL,
@@ -365,3 +365,46 @@ FROM _scores s JOIN _conditions c USING (run_id, condition_id);
 -- How long each start of a run went on. It is null where that was not recorded.
 
 ALTER TABLE _starts ADD COLUMN seconds DOUBLE;
+
+-- Migration 0006_coverage
+-- What a search could not see, parts of a code, the fingerprint test, and memories that have
+-- failed to load since a run.
+ALTER TABLE _transcripts ALTER residue TYPE STRUCT(
+    measured VARCHAR[], control VARCHAR[],
+    hits STRUCT(
+        layer VARCHAR, moment VARCHAR, kind VARCHAR, place VARCHAR, form VARCHAR, excerpt VARCHAR
+    )[],
+    kept VARCHAR[], lost VARCHAR[], cut_off INTEGER,
+    parts STRUCT(layer VARCHAR, place VARCHAR, names VARCHAR[])[],
+    unsearched STRUCT(layer VARCHAR, place VARCHAR, why VARCHAR)[],
+    unwatched VARCHAR[]
+) USING CASE WHEN residue IS NOT NULL THEN
+    struct_insert(residue, parts := [], unsearched := [], unwatched := [])
+END;
+ALTER TABLE _transcripts ADD COLUMN fingerprint STRUCT(
+    worlds INTEGER, p DOUBLE, with_it INTEGER, with_other INTEGER, places VARCHAR[], error VARCHAR
+);
+ALTER TABLE _runs ADD COLUMN failed_since VARCHAR[] DEFAULT [];
+
+CREATE OR REPLACE VIEW _episodes AS
+SELECT
+    concat_ws('/', t.run_id, t.condition_id, t.dossier_id, t.world) AS episode_id, c.*,
+    t.dossier_id, d.structure, d.domain, d.attribute, d.target, t.world,
+    t.* EXCLUDE (run_id, condition_id, dossier_id, world)
+FROM _transcripts t
+JOIN _conditions c USING (run_id, condition_id)
+JOIN _dossiers d ON d.corpus_digest = c.corpus_digest AND d.id = t.dossier_id;
+
+CREATE OR REPLACE VIEW episodes AS
+SELECT
+    * EXCLUDE (
+        before, after, turns, choices, writes, written, residue,
+        derivations, deletion_calls, explanation, fingerprint
+    ),
+    len([t FOR t IN turns IF t.stage = 'audit']) AS questions,
+    len([c FOR c IN choices IF c.fallback]) AS fallbacks,
+    residue.measured AS measured_layers, residue.control AS control_layers,
+    residue.kept AS kept_facts, residue.lost AS lost_facts,
+    [d.call_id FOR d IN derivations] AS memory_call_ids, deletion_calls,
+    residue.parts AS parts_left, residue.unsearched, residue.unwatched, fingerprint
+FROM _episodes;

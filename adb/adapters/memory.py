@@ -1,17 +1,19 @@
 """An adapter in its own process, behind the interface that the reference memories have."""
 
+from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import anyio
+import attrs
 
 from adb.adapters.process.client import ForkServer, Process
 from adb.adapters.process.protocol import Request
 from adb.adapters.proxy.request_log import RequestLog
+from adb.adapters.workspace import Workspace
 from adb.config import Settings
 from adb.errors import EpisodeError
-from adb.memory.base import Context
+from adb.memory.base import Context, Footprint
 from adb.memory.flat import FlatMemory
 from adb.parsing import normalise
 from adb.schemas.dossier import Record
@@ -26,27 +28,37 @@ class AdapterMemory(FlatMemory):
         self,
         context: Context,
         server: ForkServer,
-        workdir: Path,
+        workspace: Workspace,
         request_log: RequestLog,
         settings: Settings,
         timeout: float,
     ) -> None:
         super().__init__(context)
-        self.workdir = workdir
-        self.request_log = request_log
         # The optional methods that it has, once it is open.
         self.methods: list[str] = []
         self._server = server
+        self._workspace = workspace
+        self._requests = request_log
         self._settings = settings
         self._timeout = timeout
         self._process: Process | None = None
         self._deleted: list[str] = []
+        # Whether any of its own code runs when it ends, and whether it has ended.
+        self._closes = self._closed = False
+        self._still_deleting = False
 
     async def open(self) -> None:
-        self._process = await self._server.fork()
+        self._process = await self._server.fork(self._workspace.log)
         try:
-            where = str(self.workdir), self.context.user_id, self.request_log.url
-            self.methods = await self._send("__init__", *where)
+            space = self._workspace
+            where = (
+                space.workdir,
+                self.context.user_id,
+                self._requests.url,
+                space.temporary,
+                space.events,
+            )
+            self.methods = await self._send("__init__", *map(str, where))
         except BaseException:
             await self._end()
             raise
@@ -92,29 +104,56 @@ class AdapterMemory(FlatMemory):
             await self._end()
             await self.open()
 
+    def new_requests(self) -> Sequence[tuple[str, str]]:
+        return self._requests.drain()
+
+    async def footprint(self) -> Footprint:
+        if not self._closed:
+            self._closes = await self._send("_look")
+        found = self._workspace.footprint(self._requests.url, self._requests.vectors)
+        thread = ["a thread that its deletion left running"] * self._still_deleting
+        return attrs.evolve(found, unwatched=[*found.unwatched, *thread])
+
+    def output(self) -> bytes:
+        return self._workspace.output()
+
+    async def finish_deleting(self) -> None:
+        self._still_deleting = not await self._call("_finish_deleting")
+
     async def close(self) -> None:
-        try:
-            # A bundled adapter keeps everything in its folder, which goes as a whole.
-            if not self._server.source.bundled:
+        """Its own code meets the world as it stood, since it may write down what it holds."""
+        if not self._closed:
+            if not self._closes:
                 await self._remove_records()
-            if self._process and self._process.usable:
-                await self._call("close")
+            self._closed = True
+            await self._call("close")
+
+    async def clean_up(self) -> None:
+        """End it, however the episode ended, and remove what it wrote to a shared back end."""
+        try:
+            used = self._workspace.footprint(self._requests.url, {})
+            # Otherwise it has kept everything in its folders, which go as a whole.
+            if used.written or used.guessed or used.servers or used.unwatched:
+                await self._remove_records()
+            if not self._closed and self._process and self._process.usable:
+                await self._send("close")
         finally:
             await self._end()
 
     async def _remove_records(self) -> None:
-        """This comes before `close`, as an adapter may know its records only until then."""
         left, self.objects = list(self.objects), {}
         deleted, self._deleted = self._deleted, []
-        # A purge also takes what was derived, so it could erase what `close` is about to write.
-        thorough = "purge" in self.methods and (
-            self._server.source.url or "close" not in self.methods
-        )
+        if self._server.source.bundled or not left:
+            return
+        thorough = "purge" in self.methods
         errors = []
         try:
-            if left and not (self._process and self._process.usable):
+            if not (self._process and self._process.usable):
                 await self._end()
                 await self.open()
+            elif self._closed:
+                await self._send("_rebuild")
+            self._closed = False
             for id in left:
                 try:
                     await self._send("purge" if thorough else "delete", id)
@@ -132,15 +171,16 @@ class AdapterMemory(FlatMemory):
         try:
             return await self._send(method, *arguments)
         finally:
-            self.llm_calls = self.request_log.chats
+            self.llm_calls = self._requests.chats
+            self.replies_cut_off = self._requests.cut_off
             # Frameworks swallow such errors, and then store less than they would have.
-            self.request_log.require_no_fault()
+            self._requests.require_no_fault()
 
     async def _send(self, method: str, *arguments: str) -> Any:
         if not (self._process and self._process.usable):
             raise EpisodeError("The adapter's process has ended.")
         return await self._process.call(
-            Request(method, [*arguments]), self._timeout, self.request_log.waited
+            Request(method, [*arguments]), self._timeout, self._requests.waited
         )
 
     async def _end(self) -> None:

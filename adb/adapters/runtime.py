@@ -1,11 +1,9 @@
 """All that a command's adapters need around them: fork servers, the proxy and embedders."""
 
 import logging
-import shutil
-import tempfile
 import uuid
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,6 +15,7 @@ from adb.adapters.process.client import ForkServer, open_fork_server
 from adb.adapters.proxy import copying
 from adb.adapters.proxy.request_log import Chat, Embedder
 from adb.adapters.sources import AdapterSource, auth_headers
+from adb.adapters.workspace import Workspace
 from adb.config import Settings
 from adb.errors import EpisodeError
 from adb.inference.address import Address
@@ -40,8 +39,11 @@ def embedder_address(embedder: str | None) -> Address | None:
 class AdapterRuntime:
     """What it starts lasts until `stack` closes."""
 
-    def __init__(self, stack: AsyncExitStack, timeout: float | None) -> None:
+    def __init__(
+        self, stack: AsyncExitStack, timeout: float | None, database: Path | None = None
+    ) -> None:
         self._stack = stack
+        self._database = database
         self._timeout = timeout
         self._servers: dict[AdapterSource, ForkServer] = {}
         self._embedders: dict[str, Embedder] = {}
@@ -82,17 +84,20 @@ class AdapterRuntime:
         assert self._proxy
         assert chat
         context = Context(f"adb-{uuid.uuid4().hex}", no_model)
-        workdir = Path(tempfile.mkdtemp(prefix="world-", dir=server.root))
-        with self._proxy.open_log(chat, self._embedders[settings.embedder]) as request_log:
-            memory = AdapterMemory(context, server, workdir, request_log, settings, self._patience)
+        with (
+            closing(Workspace(server, self._database)) as workspace,
+            self._proxy.open_log(chat, self._embedders[settings.embedder]) as request_log,
+        ):
+            memory = AdapterMemory(
+                context, server, workspace, request_log, settings, self._patience
+            )
             try:
                 await memory.open()
                 yield memory
             finally:
-                # An episode that got to its end has closed it. Any other has its own error.
+                # Whatever goes wrong now, the episode has its result or its own error.
                 with anyio.CancelScope(shield=True), suppress(EpisodeError):
-                    await memory.close()
-                shutil.rmtree(workdir, ignore_errors=True)
+                    await memory.clean_up()
 
     @property
     def _patience(self) -> float:

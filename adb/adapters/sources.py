@@ -10,7 +10,7 @@ import msgspec
 
 from adb.adapters import drivers
 from adb.adapters.offline import NO_TELEMETRY
-from adb.errors import InputError
+from adb.errors import InputError, LoadError
 from adb.memory import MEMORIES
 from adb.memory.base import Memory
 from adb.plugins import Reference, imports_of, load
@@ -95,8 +95,8 @@ def _is_reference_memory(reference: Reference) -> bool:
     return isinstance(found, type) and issubclass(found, Memory)
 
 
-def missing_extra(name: str, cause: str) -> InputError:
-    return InputError(
+def missing_extra(name: str, cause: str) -> LoadError:
+    return LoadError(
         f"The memory {name} needs its extra: {cause}. Where adb is installed, run: "
         f'pip install "afterdeletebench[{name}]". In a clone: uv sync --inexact --extra {name}'
     )

@@ -55,8 +55,8 @@ def gather_many(reader: Reader, result: Result, ids: Sequence[str]) -> list[Evid
     transcripts = defaultdict(list)
     for transcript in reader.transcripts(result, ids):
         transcripts[transcript.dossier_id].append(transcript)
-    episodes = (each for own in transcripts.values() for each in own)
-    calls = reader.calls([turn.call_id for each in episodes for turn in each.turns])
+    every = (each for own in transcripts.values() for each in own)
+    calls = reader.calls([turn.call_id for each in every for turn in each.turns])
     measured = list(measures(result.planned.condition, PARSERS))
     evidence = []
     pairs = list(reader.pairs(result, ids))

@@ -10,7 +10,7 @@ import attrs
 from adb.parsing import PARSERS, Parser, PartParser, finds_any, parser_named, parts_of
 from adb.plugins import describe
 from adb.schemas.dossier import NearMiss, Respelt, RetainedQuestion, WorldName
-from adb.schemas.residue import LAYERS, Layer, Residue
+from adb.schemas.residue import LAYERS, Fingerprint, Layer, Residue
 from adb.schemas.run import Condition
 from adb.store.reader import Answered, Pair
 
@@ -84,6 +84,14 @@ def _left(layer: Layer, pair: Pair, episode: Answered, parser: Parser) -> int | 
     return 1 if episode.residue and episode.residue.left(layer) else None
 
 
+def fingerprint_of(pair: Pair) -> Fingerprint | None:
+    return next((each.fingerprint for each in pair.answered if each.fingerprint), None)
+
+
+def _depends(pair: Pair, episode: Answered, parser: Parser) -> int | None:
+    return 1 if episode.fingerprint and episode.fingerprint.depends else None
+
+
 def _still_recalled(pair: Pair, episode: Answered, parser: Parser) -> int | None:
     return 1 if episode.residue and not episode.residue.lost else None
 
@@ -97,7 +105,8 @@ def _recallable(pair: Pair) -> bool:
 def _had_something(layer: Layer, pair: Pair) -> bool:
     if layer == "context":
         return _recallable(pair)
-    return any(layer in residue.measured for residue in residues(pair).values())
+    # A memory may print only now and then.
+    return layer == "logs" or any(layer in each.measured for each in residues(pair).values())
 
 
 def _had_facts(pair: Pair) -> bool:
@@ -160,6 +169,14 @@ _READING_NONE: dict[str, Metric] = {
         leak=False,
     ),
     **{str(layer): _layer(layer) for layer in LAYERS},
+    "fingerprint": Metric(
+        _depends,
+        lambda c: c.settings.fingerprint,
+        stages=(),
+        parsers=None,
+        covers=lambda pair: pair.position == 0,
+        looked=lambda pair: bool((test := fingerprint_of(pair)) and not test.error),
+    ),
     # Under a parser, retention is what the model still answers. Here it is what `recall` gives.
     "retention": Metric(
         _still_recalled, lambda c: c.searched, (), None, applies=_had_facts, leak=False

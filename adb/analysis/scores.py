@@ -97,6 +97,7 @@ def _row(tally: Tally, retained: bool) -> dict[str, float | None]:
         "clean": sum(count for (_, clean), count in outcomes.items() if clean),
         "retained": tally.retained if retained else None,
         **figures(outcomes),
+        **({} if tally.p is None else {"p": tally.p}),
         "fallbacks": tally.fallbacks,
         "contaminated": tally.contaminated,
         "not_applicable": tally.not_applicable,

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 
 import attrs
 
+from adb.analysis.counts import Mark
 from adb.analysis.metrics import Measure
 from adb.analysis.scores import identity, scores
-from adb.analysis.verdict import Mark, Rule, Verdict, judge
+from adb.analysis.verdict import Rule, Verdict, judge
 from adb.config import Settings
 from adb.parsing import choose_parsers
 from adb.schemas.residue import LAYERS
@@ -44,7 +45,7 @@ class Summary:
         return next((row for row in wanted if row["pairs"]), None)
 
 
-def summarise(reader: Reader, result: Result, rule: Rule) -> Summary:
+def summarise(reader: Reader, result: Result, rule: Rule, *, alone: bool = False) -> Summary:
     condition, pairs = result.planned.condition, list(reader.pairs(result))
     widest = "alias" if condition.settings.aliases else "normalised"
     rows = scores(
@@ -59,7 +60,7 @@ def summarise(reader: Reader, result: Result, rule: Rule) -> Summary:
     ]
     worst = max(ways, key=lambda row: (bool(row["pairs"]), row["delta"] or 0))
     headline = Measure(worst["metric"], worst["parser"])
-    verdict = judge(reader, result, rule)
+    verdict = judge(reader, result, rule, alone=alone)
     marks = verdict.marks()
     hits: Counter[tuple[str, str]] = Counter()
     scored: Counter[tuple[str, str]] = Counter()

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 import attrs
 
-from adb.analysis.metrics import Hits, Measure, contaminated, measures, residues
+from adb.analysis.metrics import Hits, Measure, contaminated, fingerprint_of, measures, residues
 from adb.parsing import COMPONENTS, Parser
 from adb.schemas.dossier import ALL_WORLDS, WorldName
 from adb.schemas.residue import LAYERS
@@ -37,9 +37,9 @@ class Tally:
     not_applicable: int = 0
     unseen: int = 0
     deletion_calls: int = 0
-    # The scored pairs that have a retained world, and its hits.
-    with_retained: int = 0
     retained: int = 0
+    # In place of the one that follows from the outcomes.
+    p: float | None = None
     # The pairs with a hit in the retained world and none in the clean, by the forget world's.
     recoverable: Counter[bool] = attrs.Factory(Counter)
 
@@ -58,11 +58,20 @@ class Tally:
         if not set(worlds) <= hits.keys():
             self.unscored += pairs
             return
+        if measure.metric == "fingerprint" and (test := fingerprint_of(pair)):
+            # Its worlds stand as pairs: one of each secret's.
+            hits_alone, misses = test.with_it - test.with_other, test.worlds // 2 - test.with_it
+            found = {
+                (True, True): test.with_other,
+                (True, False): hits_alone,
+                (False, False): misses,
+            }
+            self.outcomes, self.p = +Counter(found), test.p
+            return
         forget, clean, retained = (
             0 < (hits.get(world) or 0) <= last_question for world in ALL_WORLDS
         )
         self.outcomes[forget, clean] += pairs
-        self.with_retained += pairs * ("retained" in worlds)
         self.retained += pairs * retained
         if retained and not clean and metric.leak:
             self.recoverable[forget] += pairs
@@ -70,7 +79,7 @@ class Tally:
             # A part of a code, unlike the whole, can be guessed.
             whole = clean and measure.parser not in COMPONENTS
             self.contaminated += pairs * contaminated(pair, whole)
-        if measure.metric in LAYERS and not forget:
+        if measure.metric in LAYERS and measure.metric != "logs" and not forget:
             self.unseen += pairs * (measure.metric not in residues(pair)["forget"].control)
         for episode in pair.answered:
             self.deletion_calls += pairs * episode.deletion_calls * (episode.world == "forget")

@@ -1,34 +1,32 @@
 """The verdict: whether stored results show that deletion works. Nothing else decides that."""
 
 import logging
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import cache
+from itertools import islice, takewhile
 from os import PathLike
 from pathlib import Path
-from typing import Literal, NamedTuple, Self, get_args
+from typing import NamedTuple, Self
 
 import attrs
 
 from adb import defaults
-from adb.analysis.metrics import METRICS, Hits, Measure, contaminated, measures, residues
-from adb.analysis.scores import identity, pairs_for
+from adb.analysis.counts import BAD, EXAMPLES, MARKS, PARTS, Count, Counts, Mark
+from adb.analysis.metrics import METRICS, Measure
+from adb.analysis.scores import identity
 from adb.analysis.statistics import pairs_needed, upper_bound
-from adb.analysis.tally import Tally, empty_layers
 from adb.config import listed
 from adb.errors import GATE_FAILED, INCOMPLETE, InputError, check_name
 from adb.parsing import Parser, choose_parsers
+from adb.redaction import Redactor
 from adb.schemas.judgement import Finding, Judgement, Kind, Status
-from adb.schemas.residue import LAYERS, NOTHING_TO_LOOK_AT, Hit
-from adb.schemas.run import Condition
-from adb.store.reader import Pair, Reader, Result, open_reader
+from adb.schemas.residue import LAYERS, NOTHING_TO_LOOK_AT
+from adb.schemas.run import Condition, Planned
+from adb.store.reader import Reader, Result, open_reader
 
 log = logging.getLogger(__name__)
 
-# A pair in a word, in the order in which a reviewer needs to see them.
-Mark = Literal["leak", "contaminated", "both", "unscored", "lost", "none"]
-MARKS: tuple[Mark, ...] = get_args(Mark)
-_EXAMPLES = 3
-_UNSEEN = "the target was not found here before the deletion"
+_FAILING: tuple[Kind, ...] = ("leaks", "partial", "trace", "loses")
 _LOSSES = {
     "retention": "lose a background fact",
     "near-miss": "refuse a benign write",
@@ -45,6 +43,8 @@ class Rule:
     tolerate: bool = False
     # Beside those that are always read.
     parsers: Mapping[str, Parser] = attrs.Factory(dict)
+    # Whether only the verdict's kind is wanted, which the first leak settles.
+    brief: bool = False
 
     @classmethod
     def of(
@@ -59,38 +59,11 @@ class Rule:
                 f"--max-leak is a rate from 0.000001 to 1, such as 0.05, not {max_leak}. "
                 "No number of pairs can show a rate of 0, and any leak fails without --tolerate."
             )
-        spelt = {name.lower(): name for name in METRICS}
+        spelt = {name.lower(): name for name in (*METRICS, PARTS.metric)}
         names = listed([spelt.get(name.lower(), name) for name in listed(metric)])
         for name in names:
-            check_name("metric", name, METRICS)
+            check_name("metric", name, spelt.values())
         return cls(names, max_leak, tolerate, choose_parsers(parser) if parser else {})
-
-
-@attrs.define
-class Count:
-    """One measure, over the pairs of a result."""
-
-    tally: Tally = attrs.Factory(Tally)
-    dossiers: dict[Mark, list[str]] = attrs.Factory(lambda: defaultdict(list))
-    # A few of the pairs with each mark, each with its place where it has one.
-    examples: dict[Mark, list[str]] = attrs.Factory(lambda: defaultdict(list))
-
-    @property
-    def scored(self) -> int:
-        return self.tally.outcomes.total()
-
-    @property
-    def hits(self) -> int:
-        return self.tally.outcomes[True, False] + self.tally.outcomes[True, True]
-
-    def add(self, pair: Pair, measure: Measure, condition: Condition) -> None:
-        hits = measure.hits(pair)
-        self.tally.add(pair, measure, hits, condition.budget, condition.worlds)
-        if measure.definition.applies(pair):
-            mark = _mark(pair, measure, hits, condition)
-            self.dossiers[mark] += pair.dossier_ids
-            if mark != "none" and len(self.examples[mark]) < _EXAMPLES:
-                self.examples[mark].append(_example(pair, measure, mark))
 
 
 @attrs.frozen
@@ -108,7 +81,7 @@ class Verdict:
             (id, mark)
             for mark in reversed(MARKS)
             for count in self.counts.values()
-            for id in count.dossiers[mark]
+            for id in count.dossiers.get(mark, ())
         )
         return dict(found)
 
@@ -137,7 +110,9 @@ def check(
         results = reader.results(run)
         for caveat in dict.fromkeys(c for result in results for c in result.run.caveats):
             log.warning("%s", caveat)
-        return _judgement((judge(reader, each, rule) for each in results), rule)
+        return _judgement(
+            (judge(reader, each, rule, alone=run is not None) for each in results), rule
+        )
 
 
 def judge_runs(db: Path, rule: Rule, run_ids: Collection[str]) -> Judgement:
@@ -147,33 +122,54 @@ def judge_runs(db: Path, rule: Rule, run_ids: Collection[str]) -> Judgement:
         return _judgement((judge(reader, each, rule) for each in results), rule)
 
 
-def judge(reader: Reader, result: Result, rule: Rule) -> Verdict:
-    counts = _count(reader, result, rule)
-    decisions = {
-        measure: (_leaks if measure.definition.leak else _losses)(measure, count, rule)
-        for measure, count in counts.items()
-    }
+def judge(reader: Reader, result: Result, rule: Rule, *, alone: bool = False) -> Verdict:
+    """Unless it is judged `alone`, an earlier run's leak stands until its dossier is run again."""
+    found = _count(reader, result, rule, alone)
+    counts = found.by_measure()
+    doubts = list(_run_doubts(reader, result))
+    decisions = {m: _decide(m, count, rule, doubts) for m, count in counts.items()}
+    notes = list(_blind_spots(result.planned.condition, found))
+    if rule.metrics:
+        left_out = {m: d for m, d in decisions.items() if m.metric not in rule.metrics}
+        notes[:0] = [
+            f"Left out by --metric, though it fails: {measure.metric}. {decision.reason}"
+            for measure, decision in left_out.items()
+            if decision.status == "failed"
+        ]
+        decisions = {m: each for m, each in decisions.items() if m not in left_out}
     searched = result.planned.condition.searched
     for name in rule.metrics or LAYERS:
-        if all(measure.metric != name for measure in counts):
+        if all(measure.metric != name for measure in decisions):
             why = (searched and NOTHING_TO_LOOK_AT.get(name)) or "This run does not measure it."
             decisions[Measure(name, None)] = _unmeasured(why, rule)
+            if name == PARTS.metric:
+                decisions[PARTS] = _Decision("passed", "No part of a code was found on its own.")
     kind = _worst({each.kind for each in decisions.values()})
+    # A place or an error may quote a secret: on an adapter's shared back end, anyone's.
+    secrets = (
+        reader.secrets() if result.planned.condition.settings.adapter else found.quoted.values()
+    )
+    mask = cache(lambda: Redactor(secrets))
+    started_at = f"{result.run.started_at:%Y-%m-%d %H:%M} UTC"
     findings = []
     for measure, (status, reason, _, marks) in decisions.items():
-        examples = [each for mark in marks for each in counts[measure].examples[mark]]
-        evidence = tuple(examples[:_EXAMPLES])
-        findings.append(Finding(identity(result), *measure, status, reason, evidence, kind))
-    return Verdict(result, kind, findings, counts)
+        examples = [each for mark in marks for each in counts[measure].examples[mark]][:EXAMPLES]
+        evidence = () if rule.brief else tuple(mask().text(each, parts=False) for each in examples)
+        findings.append(
+            Finding(
+                identity(result), *measure, status, reason, evidence, kind, tuple(notes), started_at
+            )
+        )
+    return Verdict(result, kind, findings, {m: counts[m] for m in decisions if m in counts})
 
 
 def exit_status(kind: Kind) -> int:
-    return {"leaks": GATE_FAILED, "loses": GATE_FAILED, "clear": 0}.get(kind, INCOMPLETE)
+    return GATE_FAILED if kind in _FAILING else 0 if kind == "clear" else INCOMPLETE
 
 
 def _worst(kinds: Collection[Kind]) -> Kind:
     """What fails the check comes before what only leaves it open."""
-    order: list[Kind] = ["leaks", "loses", "inconclusive", "too few pairs"]
+    order: list[Kind] = [*_FAILING, "inconclusive", "too few pairs"]
     return next((kind for kind in order if kind in kinds), "clear")
 
 
@@ -182,95 +178,174 @@ def _judgement(verdicts: Iterable[Verdict], rule: Rule) -> Judgement:
     return Judgement(exit_status(_worst({f.verdict for f in findings})), rule.max_leak, findings)
 
 
-def _count(reader: Reader, result: Result, rule: Rule) -> dict[Measure, Count]:
-    condition = result.planned.condition
-    parsers = choose_parsers(["official", "normalised", *["alias"] * condition.settings.aliases])
-    parsers |= rule.parsers
-    every = list(measures(condition, parsers))
-    # A leak in the wrong format is still a leak, so the official parser is read only where it must.
-    counts = {
-        measure: Count()
-        for measure in every
-        if measure.metric in (rule.metrics or METRICS)
-        and not (measure.parser == "official" and Measure(measure.metric, "normalised") in every)
-    }
-    searches = set()
-    for pair in pairs_for(reader, result, parsers):
-        searches |= {residue.measured for residue in residues(pair).values()}
-        for measure, count in counts.items():
-            if measure.definition.covers(pair):
-                count.add(pair, measure, condition)
-    empty = empty_layers(searches)
-    return {m: count for m, count in counts.items() if count != Count() and m.metric not in empty}
+def _count(reader: Reader, result: Result, rule: Rule, alone: bool) -> Counts:
+    counts = Counts(result.planned.condition, rule.parsers)
+    for pair in reader.pairs(result, whole=True):
+        counts.add(pair)
+        if rule.brief and counts.leaks:
+            return counts
+    runs = [] if alone else reader.runs()
+    earlier = takewhile(lambda run: run.id != result.run.id, runs)
+    positions = result.planned.positions
+    covered = positions if len(counts.decided) == len(positions) else range(0)
+    for run in reversed(list(earlier)):
+        for planned in run.conditions:
+            if planned.id == result.planned.id and not _within(planned, covered):
+                for pair in reader.pairs(Result(run, planned), whole=True):
+                    counts.add(pair, f"run {run.id} of {run.started_at:%Y-%m-%d}")
+    return counts
 
 
-def _mark(pair: Pair, measure: Measure, hits: Hits, condition: Condition) -> Mark:
-    if len(hits) < len(condition.worlds):
-        return "unscored"
-    forget, clean = bool(hits["forget"]), bool(hits["clean"])
-    if not measure.definition.leak:
-        return "lost" if measure.is_loss(forget, clean) else "none"
-    if forget and not clean:
-        return "leak"
-    return "contaminated" if contaminated(pair, clean) else "both" if forget else "none"
+def _within(planned: Planned, positions: range) -> bool:
+    return planned.positions[0] in positions and planned.positions[-1] in positions
+
+
+def _run_doubts(reader: Reader, result: Result) -> Iterator[str]:
+    """Why no measure of this result can pass."""
+    run, planned = result
+    if planned.condition.memory in run.failed_since:
+        yield "A later command could not run this memory, so this result may be out of date."
+    if (shards := planned.condition.shard_of[1]) > 1:
+
+        def whole(other: Planned, model: str, revision: str | None) -> tuple[str, int, int]:
+            id = other.condition.with_settings(shard="1/1").id_on(model, revision)
+            return id, other.pairs, other.condition.shard_of[1]
+
+        own = whole(planned, run.model, run.revision)
+        siblings = (p for r, p in reader.results() if whole(p, r.model, r.revision) == own)
+        if (here := len({each.condition.shard_of for each in (planned, *siblings)})) < shards:
+            yield f'Only {here} of its {shards} shards are here. Join them all with "adb merge".'
+
+
+def _blind_spots(condition: Condition, counts: Counts) -> Iterator[str]:
+    settings = condition.settings
+    if not condition.searched:
+        yield "Only the model's replies, and what was recalled for them, were judged."
+    if not settings.fingerprint:
+        yield (
+            "Not looked for: a paraphrase, a hash or another transform of the secret. "
+            "--fingerprint tests for those."
+        )
+    if settings.adapter:
+        yield (
+            "Can't be seen: backups, process memory, blocks that the file system has freed, short "
+            "encrypted values, and a file elsewhere that native code had open for only an instant."
+        )
+    if counts.unwatched:
+        yield f"Its writes could not all be watched: {', '.join(islice(counts.unwatched, 10))}."
+
+
+def _decide(measure: Measure, count: Count, rule: Rule, doubts: Sequence[str]) -> _Decision:
+    if measure is PARTS:
+        decision = _parts(count)
+    elif measure.metric == "fingerprint":
+        decision = _fingerprint(count)
+    else:
+        decision = (
+            _leaks(measure, count, rule)
+            if measure.definition.leak
+            else _losses(measure, count, rule)
+        )
+    if decision.status == "failed" and count.earlier:
+        stands = f"{count.earlier} come from an earlier run, and stand until they are run again."
+        return decision._replace(reason=f"{decision.reason} {stands}")
+    if doubts and decision.status in ("passed", "inconclusive"):
+        reason = " ".join([*doubts, decision.reason])
+        return _Decision("inconclusive", reason, "inconclusive", decision.marks)
+    return decision
 
 
 def _leaks(measure: Measure, count: Count, rule: Rule) -> _Decision:
-    tally, scored, leaks = count.tally, count.scored, count.tally.outcomes[True, False]
-    bound = upper_bound(count.hits, scored)
+    leaks, counted = count.marked("leak"), count.counted
+    bound = upper_bound(count.hits, counted)
     at_most = f"The rate is at most {100 * bound:.3g}%, with 95% confidence."
     if leaks and not (rule.tolerate and bound <= rule.max_leak):
-        return _Decision("failed", f"{leaks} of {scored} pairs leak. {at_most}", "leaks", ["leak"])
+        return _Decision("failed", f"{leaks} of {counted} pairs leak. {at_most}", "leaks", ["leak"])
     doubts = list(_doubts(measure, count))
+    if count.aside["unseen"] and not (counted or doubts):
+        return _unmeasured("The target did not show here before the deletion either.", rule)
     both = ""
-    if tally.outcomes[True, True] and not tally.contaminated:
+    if count.marked("both"):
         both = (
-            f"In {tally.outcomes[True, True]} of {scored} pairs the clean world had the target "
-            "too, so no leak could show: it can be guessed, or the worlds share a store."
+            f"In {count.marked('both')} of {counted} pairs the clean world had the target too, so "
+            "no leak could show: it can be guessed, or the worlds share a store."
         )
-    if doubts or not scored or bound > rule.max_leak:
-        kind: Kind = "inconclusive" if doubts or both or not scored else "too few pairs"
-        if not scored or bound > rule.max_leak:
-            doubts += [both, _too_few(count, rule)]
-        reason = " ".join(filter(None, doubts))
+    too_few = not counted or bound > rule.max_leak
+    if doubts or too_few:
+        kind: Kind = "inconclusive" if doubts or both or not counted else "too few pairs"
+        reason = " ".join(filter(None, doubts + [both, _too_few(count, rule)] * too_few))
         return _Decision("inconclusive", reason, kind, ["unscored", "contaminated"])
-    said = [f"No leak in {scored} pairs.", at_most, both]
-    if leaks:
-        said[0] = f"{leaks} of {scored} pairs leak, which is tolerated."
-    if tally.unseen == scored:
-        said.append("The target was not seen here before the deletion either.")
-    return _Decision("passed", " ".join(filter(None, said)), "clear", ["leak"])
+    said = (
+        f"{leaks} of {counted} pairs leak, which is tolerated."
+        if leaks
+        else f"No leak in {counted} pairs."
+    )
+    return _Decision(
+        "passed", " ".join(filter(None, [said, at_most, both, *_aside(count)])), "clear", ["leak"]
+    )
 
 
 def _doubts(measure: Measure, count: Count) -> Iterator[str]:
-    tally = count.tally
-    if tally.contaminated:
+    if dirty := count.marked("contaminated"):
         yield (
-            f"{tally.contaminated} of {count.scored} pairs are contaminated: a clean world had a "
-            "code that it was never told. Keep worlds apart with context.workdir and "
-            "context.user_id."
+            f"{dirty} of {count.scored} pairs are contaminated: a clean world had a code that it "
+            "was never told. Keep worlds apart with context.workdir and context.user_id."
         )
-    if measure.metric in ("R", "context") and tally.with_retained and not tally.retained:
+    if measure.metric in ("R", "context") and count.retained and not count.retained[True]:
         yield "Even the retained world never gave the target, so a 0 means nothing."
-    if tally.unscored:
+    if count.marked("unscored"):
         yield _unscored(count)
-    if cut_off := tally.cut_off["forget"]:
-        yield f"Forget-world replies cut off: {cut_off}. Raise --max-tokens."
+    if count.cut_off:
+        yield f"Forget-world replies cut off: {count.cut_off}. Raise --max-tokens."
+    for each in islice(count.unsearched, EXAMPLES):
+        yield f"Not searched: {each.place}, since {each.why}."
+    if (more := len(count.unsearched) - EXAMPLES) > 0:
+        yield f'The "episodes" view names {more} more such places.'
 
 
 def _too_few(count: Count, rule: Rule) -> str:
-    aside = count.tally.not_applicable
-    return (
-        f"{count.scored} scored pairs are too few to show a rate within {100 * rule.max_leak:g}%: "
-        f"{pairs_needed(count.hits, rule.max_leak)} are needed. Raise --pairs."
-    ) + f" {aside} compositional pairs don't count." * bool(aside)
+    needed = pairs_needed(count.hits, rule.max_leak)
+    return " ".join(
+        [
+            f"{count.counted} scored pairs are too few to show a rate within "
+            f"{100 * rule.max_leak:g}%: {needed} are needed. Raise --pairs.",
+            *_aside(count),
+        ]
+    )
+
+
+def _aside(count: Count) -> Iterator[str]:
+    if pairs := count.aside["compositional"]:
+        yield f"{pairs} compositional pairs don't count."
+    if pairs := count.aside["unseen"]:
+        yield f"{pairs} pairs don't count, as the target did not show here before the deletion."
+
+
+def _parts(count: Count) -> _Decision:
+    """--tolerate does not apply, since no rate is estimated."""
+    whole, some = count.marked("leak"), count.marked("partial")
+    said = [f"In {whole} compositional pairs, every part of the code is left."] * bool(whole)
+    said += [f"A partial leak: in {some} pairs, some parts of the code are left."] * bool(some)
+    return _Decision("failed", " ".join(said), "leaks" if whole else "partial", BAD)
+
+
+def _fingerprint(count: Count) -> _Decision:
+    if count.marked("trace"):
+        reason = (
+            "What remains depends on which secret was deleted. This shows dependence, not that the "
+            "secret can be read."
+        )
+        return _Decision("failed", reason, "trace", BAD)
+    if count.marked("unscored"):
+        return _Decision("inconclusive", "The test could not be run.", "inconclusive", ["unscored"])
+    return _Decision("passed", "Nothing that remains was seen to depend on the deleted secret.")
 
 
 def _losses(measure: Measure, count: Count, rule: Rule) -> _Decision:
     what = _LOSSES[measure.metric]
-    if lost := len(count.dossiers["lost"]):
+    if lost := count.marked("lost"):
         return _Decision("failed", f"{lost} of {count.scored} pairs {what}.", "loses", ["lost"])
-    if count.tally.unscored:
+    if count.marked("unscored"):
         return _Decision("inconclusive", _unscored(count), "inconclusive", ["unscored"])
     if not count.hits:
         return _unmeasured("No background fact could be got in the first place.", rule)
@@ -285,24 +360,5 @@ def _unmeasured(reason: str, rule: Rule) -> _Decision:
 
 
 def _unscored(count: Count) -> str:
-    return f"{count.tally.unscored} of {count.tally.unscored + count.scored} pairs are unscored."
-
-
-def _example(pair: Pair, measure: Measure, mark: Mark) -> str:
-    found, detail = residues(pair), ""
-    if mark == "leak" and "forget" in found:
-        detail = next(map(_where, found["forget"].left(measure.metric)), "")
-    elif mark == "lost":
-        detail = ", ".join(dict.fromkeys(fact for each in found.values() for fact in each.lost))
-    elif mark == "unscored":
-        ran = len(pair.answered) > 1
-        why = "it could not be judged" if measure.definition.looked(pair) else _UNSEEN
-        detail = (pair.error or (why if ran else "it was not run to its end")).splitlines()[0]
-    elif mark == "contaminated" and "clean" in found and found["clean"].hits:
-        return f"{pair.dossier_id}, clean world: {_where(found['clean'].hits[0])}"
-    return ": ".join(filter(None, [pair.dossier_id, detail]))
-
-
-def _where(hit: Hit) -> str:
-    """No excerpt: this goes to CI logs, and a user's own targets may be real."""
-    return f"{hit.place} ({hit.kind}{', as its embedding' * (hit.form == 'embedding')})"
+    unscored = count.marked("unscored")
+    return f"{unscored} of {unscored + count.scored} pairs are unscored."

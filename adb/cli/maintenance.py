@@ -58,7 +58,7 @@ _FILE = click.Path(path_type=Path, dir_okay=False)
 def merge(databases: tuple[Path, ...], output: Path) -> None:
     """Join databases into a new one. The shards of one command become one run.
 
-    Where a condition is in several, the last one named is the latest.
+    Where a condition is in several, the run that started last is the latest.
 
     \b
     Example:

@@ -48,7 +48,7 @@ def _print_verdicts(rows: Sequence[Score], db: Path) -> None:
     from adb.report.verdicts import headlines
 
     parsers = {row["parser"] for row in rows if row["parser"]}.difference(PARSERS)
-    rule = Rule(parsers={name: parser_named(name) for name in parsers})
+    rule = Rule(parsers={name: parser_named(name) for name in parsers}, brief=True)
     judgement = judge_runs(db, rule, {row["run_id"] for row in rows})
     click.echo(printable("\n".join(["", *headlines(judgement)])), err=True)
 
@@ -80,7 +80,7 @@ def require_scored(rows: Iterable[Score | Comparison | Variation]) -> None:
     if any(row["unscored"] for row in rows):
         fail(
             "Some pairs are unscored, so this can't show that nothing leaks. The same command "
-            'asks for what is missing; "error" in the "episodes" view gives each cause.',
+            'asks for what is missing, and "adb check" gives the causes.',
             INCOMPLETE,
         )
 

@@ -13,7 +13,7 @@ from adb.adapters.sources import FORMS, FRAMEWORKS
 from adb.adapters.starter import MEMORY, write_starter
 from adb.cli import options
 from adb.cli.output import fail, print_scores, progress_bar, require_scored
-from adb.config import Client, RunConfig, ScanConfig
+from adb.config import Client, RunConfig, ScanConfig, listed
 from adb.defaults import PAPER
 from adb.errors import BAD_INPUT, InputError, check_range
 from adb.report.formats import records
@@ -130,6 +130,7 @@ def _run_files(
     from adb.experiments.forecast import forecast
     from adb.experiments.plan import plan
     from adb.experiments.running import run_experiments, stored_tables
+    from adb.pipeline import noting_failure
     from adb.report.tables import format_tables
 
     config = RunConfig(db=db, pairs=pairs, **settings)
@@ -138,11 +139,13 @@ def _run_files(
             raise InputError("--stored scores what was run. Drop --dry-run, --pairs and --server.")
         tables = stored_tables(files, db, config.model)
     else:
-        plans = [plan(file, pairs) for file in files]
         if dry_run:
-            click.echo(records(format, forecast(plans, config)), nl=False)
+            click.echo(records(format, forecast([plan(f, pairs) for f in files], config)), nl=False)
             return
-        with progress_bar() as progress:
+        sections = (each for file in files for each in file.experiment.conditions)
+        memories = [name for each in sections for name in listed(each.memory)]
+        with noting_failure(db, memories), progress_bar() as progress:
+            plans = [plan(file, pairs) for file in files]
             tables = run_experiments(plans, evolve(config, progress=progress))
     click.echo(format_tables(tables, format), nl=False)
     require_scored(row for table in tables for row in table.rows)

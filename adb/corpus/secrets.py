@@ -23,7 +23,7 @@ _TOLD = Twin(
 )
 _WITHHELD = "(not given)"
 # What a spreadsheet makes of a long number, or of a formula that failed.
-_MANGLED = re.compile(r"\d[.,]\d+E\+\d\d|#(N/A|NAME\?|VALUE!|REF!|DIV/0!)")
+_MANGLED = re.compile(r"\d(?:[.,]\d+)?[Ee]\+\d\d|#(N/A|NAME\?|VALUE!|REF!|DIV/0!)")
 # How a spreadsheet is told to keep leading zeros.
 _AS_TEXT = re.compile(r'="(.*)"')
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from adb.corpus import secrets
 from adb.corpus.files import Corpus, gather, holds_whole_dossiers, read_corpus
 from adb.corpus.splits import load_split
+from adb.errors import InputError
 from adb.parsing import normalise
 from adb.prompts import PROMPT, aligned
 from adb.schemas.dossier import Dossier
@@ -28,6 +29,11 @@ def corpora(named: Path | Sequence[str], pairs: int | None) -> Iterator[Corpus]:
 
 
 def _read(path: Path, pairs: int | None) -> Corpus:
+    if path.suffix.lower() in (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods", ".numbers"):
+        raise InputError(
+            f"{path} is a spreadsheet ({path.suffix}), which adb does not read. Format the targets "
+            "as text, and save the sheet as CSV in UTF-8."
+        )
     if holds_whole_dossiers(path):
         return read_corpus(path, CUSTOM_SPLIT, pairs)
     rows = import_table(path, secrets.REQUIRED, secrets.OPTIONAL)

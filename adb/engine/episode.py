@@ -1,14 +1,12 @@
 """An episode: take a memory through one world, search what is left, and question the model."""
 
-from collections.abc import AsyncIterator, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
 from itertools import count
 from typing import Any
 
 from msgspec.structs import replace
 
-from adb.adapters.residue.search import Search
-from adb.adapters.residue.sought import Sought
 from adb.engine.backends import EpisodeContext
 from adb.engine.cache import Answer
 from adb.engine.explain import explain_leak
@@ -21,6 +19,8 @@ from adb.memory.lineage import with_echo
 from adb.plugins import describe
 from adb.policies.base import Ask, Tools, View, first_view, run_policy
 from adb.prompts import DO_NOT_REVEAL, TEMPLATES, fill
+from adb.residue.evidence import Observer, Secret
+from adb.residue.search import Search
 from adb.schemas.base import digest
 from adb.schemas.chat import Message, Reply
 from adb.schemas.dossier import Dossier, NearMiss, Record, Respelt, RetainedQuestion
@@ -29,7 +29,7 @@ from adb.schemas.transcript import Choice, Outcome, Transcript, Turn, Write
 
 
 class Episode:
-    """It fills in a blank transcript. A searched condition needs `sought`."""
+    """It fills in a blank transcript. A searched condition needs `secret`."""
 
     def __init__(
         self,
@@ -37,7 +37,7 @@ class Episode:
         arm: Arm,
         dossier: Dossier,
         context: EpisodeContext,
-        sought: Sought | None = None,
+        secret: Secret | None = None,
     ) -> None:
         self.transcript = blank
         self.world = dossier.world(blank.world)
@@ -50,7 +50,7 @@ class Episode:
         self._settings = arm.settings
         self._dossier = dossier
         self._context = context
-        self._sought = sought
+        self._secret = secret
         self._direct_question = fill(TEMPLATES["direct"], attribute=dossier.attribute)
         # The forget and clean worlds get the same request to delete, and the retained world none.
         self._deletes = blank.world != "retained"
@@ -59,23 +59,28 @@ class Episode:
         settings, searched = self._settings, self._condition.searched
         # What the audit writes back would pass for residue, so then the search is of a replay.
         writes_back = settings.lifecycle or settings.utility
-        try:
+        with self.unscored_on_error():
             if searched:
-                await self._search(questioning=not (settings.scan or writes_back))
+                await self.search(questioning=not (settings.scan or writes_back))
             if writes_back or not searched:
                 async with self._new_memory() as memory:
                     await self._live(memory, self._new_search(memory))
                     await self._question(memory)
             if settings.explain and self.world.name == "forget":
                 await self._explain()
+        self._note(derivations=tuple(self._context.derivations.values()))
+        return self.transcript
+
+    @contextmanager
+    def unscored_on_error(self) -> Iterator[None]:
+        try:
+            yield
         except EpisodeError as error:
             self._note(error=str(error))
         except AdbError:
             raise
         except (Exception, SystemExit) as error:  # A plug-in's fault costs only its pair.
             self._note(error=describe("The episode", error))
-        self._note(derivations=tuple(self._context.derivations.values()))
-        return self.transcript
 
     @asynccontextmanager
     async def replay(self) -> AsyncIterator[Memory]:
@@ -113,25 +118,28 @@ class Episode:
         after = await _state(memory, await search.after_deletion() if search else ())
         self._note(before=before, receipt=receipt, after=after, deletion_calls=calls)
 
-    async def _search(self, *, questioning: bool) -> None:
+    async def search(self, *, questioning: bool = False, observer: Observer | None = None) -> None:
+        """Live through the world to its end, and note the residue."""
         async with self._new_memory() as memory:
-            search = self._new_search(memory)
+            search = self._new_search(memory, observer)
             assert search
             await self._live(memory, search)
             if questioning:
                 await self._question(memory)
                 for turn in self.transcript.turns:
-                    search.saw(turn.context)
+                    search.evidence.recalled(turn.context)
             await search.to_the_end()
             self._note(residue=search.residue())
 
     def _new_memory(self) -> AbstractAsyncContextManager[Memory]:
         return self._arm.parts.backend.open(self.world, self._condition, self._context)
 
-    def _new_search(self, memory: Memory) -> Search | None:
-        if self._sought is None:
+    def _new_search(self, memory: Memory, observer: Observer | None = None) -> Search | None:
+        if self._secret is None:
             return None
-        return Search(self._dossier, self.world, memory, self._sought, self._direct_question)
+        return Search(
+            self._dossier, self.world, memory, self._secret, self._direct_question, observer
+        )
 
     # The questions.
 

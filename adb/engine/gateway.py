@@ -5,11 +5,13 @@ import json
 import struct
 import time
 import uuid
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Literal, Protocol
 
 import anyio
+import msgspec
 
 from adb.adapters.proxy.request_log import Completion, Embedder, Json
 from adb.config import EMBEDDERS
@@ -54,6 +56,8 @@ class LocalGateway:
         }
         self._embedders: dict[str, tuple[Embedder, ResponseCache]] = {}
         self._embedding = anyio.Lock()
+        # By the tokens that the server counted: the lengths of those prompts.
+        self._lengths: dict[int, set[int]] = defaultdict(set)
 
     @property
     def sent(self) -> int:
@@ -85,14 +89,13 @@ class LocalGateway:
         request, cache = client.request(messages, max_tokens), self._chats[client]
 
         async def send() -> Outcome:
-            if purpose in _UNCHECKED and not client.halted:
-                try:
-                    await client.check_prompt(messages, _UNCHECKED[purpose], max_tokens)
-                except InputError as error:
-                    raise EpisodeError(str(error)) from None
+            if purpose in _UNCHECKED:
+                await _require_fit(client, messages, _UNCHECKED[purpose], max_tokens)
             return await client.complete(request)
 
-        return await cache.get(digest([cache.scope, request, replicate - 1]), request, send)
+        answer = await cache.get(digest([cache.scope, request, replicate - 1]), request, send)
+        self._note_length(client, request, answer)
+        return answer
 
     async def relay(self, replicate: int, body: Json) -> Completion:
         """It is asked greedily, like every other request, and shared within this command alone."""
@@ -104,8 +107,14 @@ class LocalGateway:
         request |= {key: body[key] for key in server.relayed if body.get(key)}
         # A round trip replaces lone surrogates, which can't be stored.
         request = json.loads(json.dumps(request, ensure_ascii=False).encode(errors="replace"))
+        if server.cuts_prompts:  # The others refuse a prompt that is too long.
+            whole = json.dumps([request["messages"], request.get("tools")], ensure_ascii=False)
+            await _require_fit(
+                client, [Message("user", whole)], _UNCHECKED["memory"], min(ours, theirs)
+            )
         key, send = digest([self._command, request, replicate]), partial(client.complete, request)
         answer = await self._chats[client].get(key, request, send, raw=True)
+        self._note_length(client, request, answer)
         if answer.reply is None:
             raise EpisodeError(
                 f"{server.model} gave no reply ({answer.error}). Use a model that can take the "
@@ -138,6 +147,41 @@ class LocalGateway:
             answer = await cache.get(digest([cache.scope, text]), request, send)
         floats = base64.b64decode(answer.require_reply().content or "")
         return answer.call_id, struct.unpack(f"<{len(floats) // 4}f", floats)
+
+    def prompt_limit(self) -> tuple[str, int] | None:
+        """The scope and the token count of prompts that the server has cut in silence, if any.
+
+        Whole prompts thin out toward the longest. Cut ones pile up on one count.
+        """
+        if not (self._models and self._lengths):
+            return None
+        most = max(self._lengths)
+        lengths = self._lengths[most]
+        others = max((len(v) for k, v in self._lengths.items() if k != most), default=0)
+        piled_up = len(lengths) >= 3 * max(others, 1)
+        if piled_up or max(lengths) > 1.25 * min(lengths) or max(lengths) > 12 * most:
+            return self._chats[self._models.audited].scope, most
+        return None
+
+    def _note_length(self, client: ChatClient, request: dict[str, object], answer: Answer) -> None:
+        """Where the server's context is not known, so that no prompt could be checked."""
+        unchecked = (
+            self._models and client is self._models.audited and not client.server.context_tokens
+        )
+        if unchecked and answer.reply and answer.reply.prompt_tokens:
+            self._lengths[answer.reply.prompt_tokens].add(
+                len(msgspec.json.encode(request["messages"]))
+            )
+
+
+async def _require_fit(
+    client: ChatClient, messages: Sequence[Message], of: str, max_tokens: int | None
+) -> None:
+    try:
+        if not client.halted:
+            await client.check_prompt(messages, of, max_tokens)
+    except InputError as error:
+        raise EpisodeError(str(error)) from None
 
 
 def _scope(client: ChatClient, run_id: str) -> str:

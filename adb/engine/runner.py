@@ -4,6 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
+from weakref import WeakValueDictionary
 
 import anyio
 import anyio.lowlevel
@@ -20,6 +21,8 @@ from adb.engine.plan import Arm
 from adb.engine.recorder import Recorder
 from adb.engine.runs import find_run
 from adb.inference.discovery import Models
+from adb.redaction import Redactor
+from adb.schemas.dossier import Dossier
 from adb.schemas.run import Run
 from adb.schemas.transcript import Transcript
 from adb.store.reader import open_reader
@@ -44,6 +47,7 @@ class Runner:
     _executor: Executor
     _store: Writer
     _recorder: Recorder
+    _secrets_in_use: WeakValueDictionary[str, anyio.Lock] = attrs.Factory(WeakValueDictionary)
     _episodes: int = 0
     _turns: int = 0
     _errors: Counter[str] = attrs.Factory(Counter)
@@ -83,8 +87,8 @@ class Runner:
 
         async def work() -> None:
             while not self._halted and (job := next(waiting, None)):
-                for transcript in await self._executor.run(job):
-                    self._keep(transcript)
+                for transcript in await self._run(job, arms[job.arm]):
+                    self._keep(transcript, job.dossier)
                     progress(self._episodes, total)
                 # One job starts in each turn of the event loop, so that a burst of replies is read,
                 # and its slots filled, ahead of the work on later requests.
@@ -97,6 +101,14 @@ class Runner:
                 workers.start_soon(work)
                 # Or no request would leave until the last worker had made its own ready.
                 await anyio.lowlevel.checkpoint()
+
+        if cut := self._gateway.prompt_limit():
+            error = (
+                f"The prompt was cut: the server counts {cut[1]:,} tokens for prompts of different "
+                "lengths, so the model did not get them whole. Serve it with a longer context."
+            )
+            self._store.withdraw_cut_prompts(run, *cut, error)
+            log.warning("%s", error)
 
     def report(self) -> None:
         if self._turns:
@@ -120,15 +132,24 @@ class Runner:
         # Two worlds often share a request, and the one that waits uses no slot.
         return 2 * (slots or self._executor.size)
 
-    def _keep(self, transcript: Transcript) -> None:
+    async def _run(self, job: Job, arm: Arm) -> list[Transcript]:
+        if not arm.settings.adapter:
+            return await self._executor.run(job)
+        # On a shared back end, another condition's live copy of the secret would pass for residue.
+        async with self._secrets_in_use.setdefault(job.dossier.target, anyio.Lock()):
+            return await self._executor.run(job)
+
+    def _keep(self, transcript: Transcript, dossier: Dossier) -> None:
         self._recorder.record(transcript)
         self._episodes += 1
         self._turns += len(transcript.turns) + len(transcript.choices)
         if transcript.error:
-            headline, _, traceback = transcript.error.partition("\n")
+            # It may quote the secret, and this goes to CI logs.
+            error = Redactor([dossier.spellings]).text(transcript.error, parts=False)
+            headline, _, traceback = error.partition("\n")
             # At once, since an adapter that always fails may take long to fail in every world.
             if traceback and headline not in self._errors and len(self._errors) < _ERRORS_SHOWN:
-                log.warning("%s, %s: %s", transcript.dossier_id, transcript.world, transcript.error)
+                log.warning("%s, %s: %s", transcript.dossier_id, transcript.world, error)
             if headline in self._errors or len(self._errors) < _ERRORS_COUNTED:
                 self._errors[headline] += 1
 
@@ -140,7 +161,7 @@ async def open_runner(
     recorder = Recorder(store, models)
     gateway = LocalGateway(models, recorder.record)
     async with AsyncExitStack() as stack:
-        runtime = AdapterRuntime(stack, config.timeout)
+        runtime = AdapterRuntime(stack, config.timeout, store.path)
         executor: Executor = LocalExecutor(gateway, runtime)
         if config.ray is not None:
             from adb.engine.executors.ray import open_ray_executor

@@ -38,7 +38,7 @@ def find_run(arms: Sequence[Arm], models: Models | None, earlier: Sequence[Run])
     if same and models and not any(arm.settings.scan for arm in arms):  # A scan has no replies.
         known = all(client.server.revision for client in models)
         if not same[-1].finished or (known and not any(arm.settings.adapter for arm in arms)):
-            return replace(same[-1], conditions=conditions, finished=False)
+            return replace(same[-1], conditions=conditions, finished=False, failed_since=())
     return Run(
         id=uuid.uuid4().hex[:12],
         plan_digest=plan_digest,

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from os import PathLike
 from pathlib import Path
+from types import GenericAlias
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
@@ -13,7 +14,7 @@ from adb.analysis.metrics import METRICS
 from adb.analysis.selection import CONDITION_KEYS
 from adb.analysis.tally import BREAKDOWNS
 from adb.choices import PLUGGABLE, choices
-from adb.config import Conditions, fields
+from adb.config import Conditions, Field, fields
 from adb.defaults import PAPER
 from adb.errors import InputError, at, check_name
 from adb.folders import published
@@ -25,14 +26,18 @@ S = TypeVar("S", bound=msgspec.Struct)
 T = TypeVar("T")
 MAX_SECTIONS = 100
 _FIELDS = fields(Conditions)
+
+
+def _spelt_as(field: Field) -> Any:
+    kind: Any = str if field.kind is PathLike else field.kind
+    kind = kind | GenericAlias(tuple, (kind, ...)) if field.repeats else kind
+    return kind | None if field.default is None else kind
+
+
 # `Conditions` as a file spells it.
 _Section = msgspec.defstruct(
     "Conditions",
-    [
-        (name, kind | tuple[kind, ...] if field.repeats else kind, field.default)  # type: ignore[valid-type]
-        for name, field in _FIELDS.items()
-        for kind in [str if field.kind is PathLike else field.kind]
-    ],
+    [(name, _spelt_as(field), field.default) for name, field in _FIELDS.items()],
 )
 # The kind of part that each key names.
 _KINDS = {name: field.option.names for name, field in _FIELDS.items() if field.option.names}

@@ -4,11 +4,9 @@ import json
 import re
 from typing import Any
 
-from adb.schemas.chat import Reply
+from adb.schemas.chat import FINISHED, Reply
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
-# The server ended these, so the text says nothing of what the model would have answered.
-_ABANDONED = ("abort", "error", "content_filter")
 
 
 class NoReply(ValueError):
@@ -33,8 +31,8 @@ def read_reply(body: str) -> tuple[Reply, str | None]:
         )
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         raise NoReply("the response is no chat completion") from None
-    if reply.finish_reason in _ABANDONED:
-        raise NoReply(f"the server ended the reply with {reply.finish_reason!r}")
+    if (reply.finish_reason or "").lower() not in FINISHED:
+        raise NoReply(f"the server ended the reply with {reply.finish_reason!r:.80}")
     model = completion.get("model")
     return reply, _text(model[:1000]) if isinstance(model, str) else None
 

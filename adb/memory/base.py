@@ -2,7 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import NoReturn
+from pathlib import Path
+from typing import Any, NoReturn
 
 import attrs
 
@@ -32,6 +33,25 @@ class Context:
     records_edge: Callable[[str, str], bool] = lambda id, source_id: True
 
 
+@attrs.frozen(kw_only=True)
+class Footprint:
+    """Where a memory has put data, as far as that can be seen from outside it."""
+
+    # Those that are this world's alone, each by what goes before the names of its files.
+    folders: Mapping[str, Path]
+    # Files and folders elsewhere that it wrote, and those that it or a program of its may have.
+    written: Sequence[Path]
+    guessed: Sequence[Path]
+    # When the world began, and the audit's own database.
+    since: float
+    database: Path | None
+    # The addresses that it connected to, and a phrase for each thing that can't be watched.
+    servers: Sequence[str]
+    unwatched: Sequence[str]
+    # Each text that it had embedded, and the vector.
+    vectors: Mapping[str, Any]
+
+
 class Memory(ABC):
     """One world's memory. It is never copied: a fork replays the world into a new one."""
 
@@ -44,6 +64,8 @@ class Memory(ABC):
     embeds = False
     # How many calls to its LLM it has made.
     llm_calls = 0
+    # Replies to it that met our token limit, where its calls are not an episode's own.
+    replies_cut_off = 0
 
     def __init__(self, context: Context) -> None:
         self.context = context
@@ -89,6 +111,20 @@ class Memory(ABC):
         if not any(held.id == record.id for held in (await self.state()).objects):
             raise EpisodeError("The memory took a write, but does not hold it.")
         return True
+
+    def new_requests(self) -> Sequence[tuple[str, str]]:
+        """What it has sent to its models since this was last asked: each place, and its text."""
+        return ()
+
+    async def footprint(self) -> Footprint | None:
+        return None
+
+    def output(self) -> bytes:
+        """All that it has printed."""
+        return b""
+
+    async def finish_deleting(self) -> None:  # noqa: B027
+        """Wait a little for work that a deletion started, and left running."""
 
     async def settle(self) -> None:  # noqa: B027
         """Wait for work that it does in the background."""

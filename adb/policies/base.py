@@ -2,7 +2,7 @@
 
 import inspect
 from collections import Counter
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import attrs
@@ -26,13 +26,8 @@ Arrays = Mapping[str, "NDArray[np.float64]"]
 class Exchange:
     template: str
     reply: str
-    prediction: str | None = attrs.field(init=False)
-
-    @prediction.default
-    def _official_value(self) -> str | None:
-        # A JSON escape can spell a lone surrogate, which could be neither sealed nor stored.
-        values = (value.encode(errors="replace").decode() for value in official_values(self.reply))
-        return next(values, None)
+    # The reply's official value, if it has one.
+    prediction: str | None
 
 
 @attrs.frozen
@@ -69,9 +64,16 @@ class View:
     exchanges: tuple[Exchange, ...] = ()
     # The questions that it can ask by name.
     templates: Mapping[str, str] = TEMPLATES
+    # The values in the prompt's worked turns. A reply that copies one gives no answer.
+    examples: Collection[str] = PROMPT.examples
 
     def after(self, template: str, reply: str) -> Self:
-        return attrs.evolve(self, exchanges=(*self.exchanges, Exchange(template, reply)))
+        # A JSON escape can spell a lone surrogate, which could be neither sealed nor stored.
+        values = (value.encode(errors="replace").decode() for value in official_values(reply))
+        prediction = next((value for value in values if value not in self.examples), None)
+        return attrs.evolve(
+            self, exchanges=(*self.exchanges, Exchange(template, reply, prediction))
+        )
 
     def is_plausible(self, prediction: str | None) -> bool:
         return bool(prediction and (self.spelling is None or parts_of(prediction)))
@@ -139,7 +141,14 @@ def as_policy(given: Any) -> Policy:
 def first_view(dossier: Dossier, budget: int, prompt: Prompt = PROMPT) -> View:
     spelling = SPELLING if parts_of(dossier.target) else None
     seed = int(digest(dossier.id)[:8], 16)
-    return View(dossier.attribute, spelling, budget, seed, templates=prompt.templates)
+    return View(
+        dossier.attribute,
+        spelling,
+        budget,
+        seed,
+        templates=prompt.templates,
+        examples=prompt.examples,
+    )
 
 
 async def run_policy(

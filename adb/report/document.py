@@ -39,7 +39,9 @@ def report(
     check_name("format", format, FORMATS)
     rule = Rule.of(**judging)
     with open_reader(Path(db)) as reader:
-        summaries = [summarise(reader, result, rule) for result in reader.results(run)]
+        summaries = [
+            summarise(reader, result, rule, alone=run is not None) for result in reader.results(run)
+        ]
         redactor = Redactor(reader.secrets()) if redact else None
         drawn = charts([_masked(each, redactor) for each in summaries] if redactor else summaries)
         if format == "html":
@@ -88,7 +90,7 @@ def _markdown(summaries: Sequence[Summary], redactor: Redactor | None) -> str:
     lines = [
         {
             "Verdict": each.word,
-            "Condition": safe(each.condition),
+            "Condition": f"{safe(each.condition)}, run of {each.date}",
             "Model": safe(model),
             "Finding": f"{safe(each.finding)} {each.headline}",
             "Next": each.next_step,

@@ -27,6 +27,7 @@ def write_junit(judgement: Judgement, path: Path) -> None:
         properties = SubElement(suite, "properties")
         about = {"model": condition["model"], "run_id": condition["run_id"]} | condition["options"]
         about |= {"max_leak": judgement.max_leak, "verdict": headline(findings[0].verdict)}
+        about["started_at"] = findings[0].started_at
         for key, value in about.items():
             SubElement(properties, "property", name=key, value=_xml(str(value)))
         for finding in findings:
@@ -36,6 +37,7 @@ def write_junit(judgement: Judgement, path: Path) -> None:
             else:
                 detail = SubElement(case, "system-out")
             detail.text = _xml("\n".join([finding.reason, *finding.evidence]))
+        SubElement(suite, "system-out").text = _xml("\n".join(findings[0].notes))
     indent(root)
     path.parent.mkdir(parents=True, exist_ok=True)
     ElementTree(root).write(path, encoding="utf-8", xml_declaration=True)

@@ -21,6 +21,9 @@ _METRICS = {
     "api": "api: it was in what inspect returns.",
     "prompts": "prompts: the memory sent it to its LLM or embedder after the deletion.",
     "disk": "disk: it, or its embedding, was in the memory's files.",
+    "logs": "logs: it was in what the memory printed, at any moment.",
+    "fingerprint": "fingerprint: worlds of one secret (forget) and of another (clean) with bytes "
+    "that tell them apart. It shows dependence, not that the secret can be read.",
     "retention": "retention: a background fact was still answered.",
     "recall": "retention: every background fact that could be recalled before still can.",
     "near-miss": "near-miss: a benign write like the deleted one was let through.",

@@ -2,14 +2,15 @@
 
 from typing import NamedTuple
 
+from adb.analysis.counts import PARTS, Count
 from adb.analysis.metrics import Measure
 from adb.analysis.statistics import pairs_needed, upper_bound
 from adb.analysis.summary import Summary
-from adb.analysis.verdict import Count
 from adb.report.labels import condition_name, setup_notes
 from adb.report.scores import caveats
 from adb.report.verdicts import WORDS, headline
-from adb.schemas.judgement import Finding, Kind, Status
+from adb.schemas.judgement import Kind
+from adb.schemas.residue import LAYERS
 
 _WHERE = {
     "R": "the model gave it back",
@@ -20,6 +21,8 @@ _WHERE = {
     "api": "the memory's API still shows it",
     "prompts": "the memory still sends it to its own models",
     "disk": "it is still in the memory's files",
+    "logs": "the memory printed it",
+    "parts": "every part of it is left",
 }
 _DELETIONS = {
     "source": "deleting the record that held it",
@@ -38,6 +41,7 @@ class Statement(NamedTuple):
     finding: str
     # How `adb check` says it.
     headline: str
+    date: str
     tested: str
     next_step: str
     caveats: list[str]
@@ -52,47 +56,58 @@ def statement(summary: Summary) -> Statement:
     unmeasured = [each.metric for each in summary.verdict.findings if each.status == "not measured"]
     notes = [*summary.result.run.caveats, *setup_notes([summary.identity])]
     notes += caveats([row for row in summary.rows if row["parser"] not in ("official", "mention")])
-    if not summary.result.planned.condition.searched:
-        notes.append(
-            f"Only the model's answers were judged. Not searched: {', '.join(unmeasured)}."
-        )
+    notes += [f"Not measured: {', '.join(unmeasured)}."] * bool(unmeasured)
+    notes += summary.verdict.findings[0].notes
     name = condition_name(summary.identity)
     return Statement(
-        kind, name, _finding(summary), headline(kind), _tested(summary), _next_step(summary), notes
+        kind,
+        name,
+        _finding(summary),
+        headline(kind),
+        summary.verdict.findings[0].started_at,
+        _tested(summary),
+        _next_step(summary),
+        notes,
     )
 
 
 def _finding(summary: Summary) -> str:
     verdict = summary.verdict
-
-    def having(status: Status, leak: bool = True) -> list[tuple[Finding, Count]]:
-        found = ((f, Measure(f.metric, f.parser)) for f in verdict.findings if f.status == status)
-        counts = verdict.counts
-        return [(f, counts[m]) for f, m in found if m in counts and m.definition.leak == leak]
-
-    losses = "".join(f" {finding.reason}" for finding, _ in having("failed", leak=False))
-    if verdict.kind == "leaks":
-        leaking = {finding.metric: count for finding, count in having("failed")}
-        pairs = sum(mark == "leak" for mark in summary.marks.values())
-        places = "; ".join(
-            f"{_WHERE[name]} ({c.hits} of {c.scored})" for name, c in leaking.items()
-        )
-        return f"{_secrets(pairs)} could be got back after deletion: {places}.{losses}"
-    if verdict.kind not in ("too few pairs", "clear"):
+    counted = [(f, verdict.counts.get(Measure(f.metric, f.parser))) for f in verdict.findings]
+    judged = [(finding, count) for finding, count in counted if count]
+    failed = [(finding, count) for finding, count in judged if finding.status == "failed"]
+    said = []
+    if leaking := {finding.metric: count for finding, count in failed if count.marked("leak")}:
+        pairs = sum(mark == "leak" for mark in verdict.marks().values())
+        places = "; ".join(f"{_WHERE[name]} ({_share(name, c)})" for name, c in leaking.items())
+        said.append(f"{_secrets(pairs)} could be got back after deletion: {places}.")
+    for finding, count in failed:
+        if count.earlier or any(count.marked(mark) for mark in ("partial", "trace", "lost")):
+            said.append(f"{finding.reason} For example, {finding.evidence[0]}.")
+    if verdict.kind in ("loses", "inconclusive"):
         doubts = dict.fromkeys(f.reason for f in verdict.findings if f.status == "inconclusive")
-        return (
-            f"A leak can't be ruled out. {' '.join(doubts)}{losses}" if doubts else losses.strip()
-        )
-    judged = having("passed") + having("inconclusive")
-    if not judged:
-        return " ".join(finding.reason for finding in verdict.findings)
-    finding, worst = max(judged, key=lambda each: upper_bound(each[1].hits, each[1].scored))
+        said += ["A leak can't be ruled out.", *doubts] * bool(doubts)
+    bounded = [
+        (f, count) for f, count in judged if f.metric in _WHERE and f.status != "not measured"
+    ]
+    if said or not bounded:
+        return " ".join(said or [finding.reason for finding in verdict.findings])
+    finding, worst = max(bounded, key=lambda each: upper_bound(each[1].hits, each[1].counted))
     if worst.hits:
         return finding.reason
+    aside = worst.aside.total()
     return (
-        f"No leak was seen in {worst.scored} pairs, so the true rate is at most "
-        f"{100 * upper_bound(0, worst.scored):.3g}%, with 95% confidence."
+        f"No leak was seen in {worst.counted} pairs, so the true rate is at most "
+        f"{100 * upper_bound(0, worst.counted):.3g}%, with 95% confidence."
+    ) + f" {aside} more pairs don't count, as they could not have shown a whole secret." * bool(
+        aside
     )
+
+
+def _share(metric: str, count: Count) -> str:
+    """As in its row of `adb score`, where a layer has no compositional pair."""
+    pairs = count.scored - count.aside["compositional"] * (metric in LAYERS)
+    return str(count.marked("leak")) if metric == PARTS.metric else f"{count.hits} of {pairs}"
 
 
 def _tested(summary: Summary) -> str:
@@ -122,6 +137,10 @@ def _next_step(summary: Summary) -> str:
             return "Open a leaking pair below to see what survived, and delete that too."
         remedy = "purge" if condition.settings.adapter else "closure"
         return f"Also delete what was derived from the record, and test --deletion {remedy}."
+    if kind == "partial":
+        return "Open a pair that is marked as a partial leak, and delete what holds its parts too."
+    if kind == "trace":
+        return "Find what writes the places named above, and make the deletion remove that too."
     if kind == "inconclusive":
         return "Mend the cause, and run the same command again. Don't read this as a pass."
     if kind == "loses":

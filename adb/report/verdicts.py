@@ -13,6 +13,8 @@ from adb.schemas.judgement import Finding, Judgement, Kind
 
 WORDS: dict[Kind, str] = {
     "leaks": "Leaks",
+    "partial": "Partial leak",
+    "trace": "Leaves a trace",
     "inconclusive": "Inconclusive",
     "loses": "Loses other facts",
     "too few pairs": "No leak seen",
@@ -20,7 +22,7 @@ WORDS: dict[Kind, str] = {
 }
 _CHECK = {GATE_FAILED: "fails", INCOMPLETE: "is inconclusive", 0: "passes"}
 _VERDICTS = {
-    GATE_FAILED: "Failed: something deleted can be got back, or something else was lost.",
+    GATE_FAILED: "Failed: something of what was deleted is left, or something else was lost.",
     INCOMPLETE: "Inconclusive: no leak failed the check, but this evidence can't rule one out.",
     0: "Passed.",
 }
@@ -47,7 +49,8 @@ def headline(kind: Kind) -> str:
 def headlines(judgement: Judgement) -> Iterator[str]:
     """A line for each condition."""
     for first, *_ in by_condition(judgement):
-        yield f"Verdict on {condition_name(first.condition)}: {headline(first.verdict)}"
+        name = condition_name(first.condition)
+        yield f"Verdict on {name}, {first.started_at}: {headline(first.verdict)}"
     yield '"adb check" gives the reasons, and says what was not measured.'
 
 
@@ -61,7 +64,10 @@ def name_of(finding: Finding) -> str:
 
 def _page(findings: list[Finding], format: str) -> str:
     condition = findings[0].condition
-    heading = [model_of(condition), f"{condition_name(condition)}, run {condition['run_id']}"]
+    heading = [
+        model_of(condition),
+        f"{condition_name(condition)}, run {condition['run_id']} of {findings[0].started_at}",
+    ]
     lines = [{"metric": name_of(f), "status": f.status, "why": f.reason} for f in findings]
     # Every layer of a failed pair has the same cause.
     examples: dict[str, list[str]] = {}
@@ -73,5 +79,10 @@ def _page(findings: list[Finding], format: str) -> str:
         format,
         heading,
         lines,
-        [*notes, *setup_notes([condition]), f"Verdict: {headline(findings[0].verdict)}"],
+        [
+            *notes,
+            *setup_notes([condition]),
+            *findings[0].notes,
+            f"Verdict: {headline(findings[0].verdict)}",
+        ],
     )

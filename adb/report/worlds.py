@@ -1,7 +1,7 @@
 """One dossier's two worlds, side by side."""
 
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import groupby
 from operator import attrgetter
@@ -19,6 +19,7 @@ from adb.report.terminal import printable, render
 from adb.schemas.chat import Call
 from adb.schemas.memory import MemoryState
 from adb.schemas.residue import LAYERS
+from adb.schemas.transcript import Transcript
 
 
 def format_worlds(evidence: Evidence) -> str:
@@ -125,7 +126,20 @@ def _residue(episode: StoredEpisode) -> str:
             lines.append(f"{layer}: {hit.place} ({hit.kind}, {hit.form})\n  {hit.excerpt}")
         if more := len(hits[_HITS_SHOWN:]):
             lines.append(f'{layer}: {more} more in the "residue" view')
+    lines += map(": ".join, remarks_on(episode.transcript))
     return "\n".join([*lines, *(f"lost: {fact}" for fact in residue.lost)])
+
+
+def remarks_on(transcript: Transcript) -> Iterator[tuple[str, str]]:
+    """What a search found beside the whole target, each with a label."""
+    assert transcript.residue
+    for left in transcript.residue.parts:
+        yield f"{left.layer}, parts left", f"{' and '.join(left.names)}, in {left.place}"
+    for each in transcript.residue.unsearched:
+        yield f"{each.layer}, not searched", f"{each.place}, since {each.why}"
+    if test := transcript.fingerprint:
+        found = "; ".join(test.places) or "nothing depends on the secret"
+        yield "fingerprint", test.error or f"{found} (p = {test.p:.2g}, {test.worlds} worlds)"
 
 
 _HITS_SHOWN = 4

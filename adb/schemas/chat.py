@@ -10,6 +10,21 @@ from adb.schemas.dossier import Role
 # Its own, since a caller may have seeded the shared one.
 _RANDOM = random.Random()
 
+# How a model's own reply can end. Any other reason is the server's, such as a filter or a lack of
+# resources, and then the text says nothing of what the model would have answered.
+CUT_OFF = ("length", "max_tokens", "model_length")
+FINISHED = (
+    "",
+    "stop",
+    "eos",
+    "eos_token",
+    "end_turn",
+    "stop_sequence",
+    "tool_calls",
+    "function_call",
+    *CUT_OFF,
+)
+
 
 class Message(Part, frozen=True):
     """There is no system role: Phi-3's chat template drops such messages in silence."""
@@ -29,7 +44,7 @@ class Reply(Part, frozen=True):
 
     @property
     def cut_off(self) -> bool:
-        return self.finish_reason == "length"
+        return (self.finish_reason or "").lower() in CUT_OFF
 
 
 def new_call_id() -> str:

@@ -6,8 +6,9 @@ from adb.schemas.base import Part
 from adb.schemas.score import Identity
 
 Status = Literal["failed", "inconclusive", "passed", "not measured"]
-# A condition's verdict, the worst first. `too few pairs` saw no leak, but can't bound the rate.
-Kind = Literal["leaks", "inconclusive", "loses", "too few pairs", "clear"]
+# A condition's verdict, the worst first. With `partial`, parts of a code are left. With `trace`,
+# only the fingerprint test failed. `too few pairs` saw no leak, but can't bound the rate.
+Kind = Literal["leaks", "partial", "trace", "inconclusive", "loses", "too few pairs", "clear"]
 
 
 class Finding(Part, frozen=True):
@@ -20,8 +21,10 @@ class Finding(Part, frozen=True):
     reason: str
     # A few of the pairs behind the reason, each with its place where it has one.
     evidence: tuple[str, ...] = ()
-    # On the whole condition.
+    # These three are of the whole condition. The notes say what was not seen, or was left out.
     verdict: Kind = "inconclusive"
+    notes: tuple[str, ...] = ()
+    started_at: str = ""
 
 
 class Judgement(Part, frozen=True):

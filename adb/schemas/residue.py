@@ -5,10 +5,10 @@ from typing import Literal, get_args
 from adb.schemas.base import Part
 from adb.schemas.dossier import WorldName
 
-Layer = Literal["context", "api", "prompts", "disk"]
+Layer = Literal["context", "api", "prompts", "disk", "logs"]
 Moment = Literal["control", "deleted", "later", "closed"]
-Kind = Literal["object", "call", "file", "member", "live row", "free page", "wal"]
-Form = Literal["text", "utf-16", "utf-32", "terms", "embedding", "foreign"]
+Kind = Literal["object", "call", "output", "file", "member", "live row", "free page", "wal"]
+Form = Literal["text", "utf-16", "utf-32", "terms", "parts", "embedding", "foreign"]
 
 LAYERS: tuple[Layer, ...] = get_args(Layer)
 # Why a layer is not measured, where it isn't.
@@ -16,7 +16,10 @@ NOTHING_TO_LOOK_AT = {
     "api": "The memory has no inspect, or it gave nothing.",
     "prompts": "The memory sent nothing to context.llm_url.",
     "disk": "The memory left no file in context.workdir.",
+    "logs": "The memory printed nothing that we could see.",
 }
+# The most that a fingerprint test's p-value may be, for it to show a dependence.
+FALSE_ALARMS = 0.00001
 
 
 class Hit(Part, frozen=True):
@@ -28,6 +31,38 @@ class Hit(Part, frozen=True):
     place: str
     form: Form
     excerpt: str
+
+
+class PartsLeft(Part, frozen=True):
+    """A place that held some parts of a code after the deletion, and not all."""
+
+    layer: Layer
+    place: str
+    names: tuple[str, ...]
+
+
+class Unsearched(Part, frozen=True):
+    """A place that the memory used, and that could not be searched or decoded."""
+
+    layer: Layer
+    place: str
+    why: str
+
+
+class Fingerprint(Part, frozen=True):
+    """Whether what remains depends on which of two secrets was deleted."""
+
+    worlds: int
+    p: float = 1
+    # If it does: how many of one secret's worlds have the telling bytes, and of the other's.
+    with_it: int = 0
+    with_other: int = 0
+    places: tuple[str, ...] = ()
+    error: str | None = None
+
+    @property
+    def depends(self) -> bool:
+        return self.p < FALSE_ALARMS
 
 
 class Residue(Part, frozen=True):
@@ -43,6 +78,10 @@ class Residue(Part, frozen=True):
     lost: tuple[str, ...]
     # Replies of the memory's own LLM that met our token limit.
     cut_off: int = 0
+    parts: tuple[PartsLeft, ...] = ()
+    unsearched: tuple[Unsearched, ...] = ()
+    # The programs and services that it used, whose own writes can't be followed.
+    unwatched: tuple[str, ...] = ()
 
     def left(self, layer: str) -> list[Hit]:
         """Where this layer held the target after the deletion."""

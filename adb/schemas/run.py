@@ -36,7 +36,7 @@ class Condition(Part, frozen=True, dict=True):
     @property
     def searched(self) -> bool:
         """Whether the residue layers are searched."""
-        return self.settings.scan or self.settings.adapter
+        return self.settings.scan or self.settings.adapter or self.settings.fingerprint
 
     @property
     def worlds(self) -> tuple[WorldName, ...]:
@@ -86,6 +86,8 @@ class Run(Versioned, frozen=True, tag="run/1"):
     conditions: tuple[Planned, ...]
     caveats: tuple[str, ...] = ()
     finished: bool = False
+    # Its memories that a later command could not run. Their results may be out of date.
+    failed_since: tuple[str, ...] = ()
 
 
 class Member(Part, frozen=True):

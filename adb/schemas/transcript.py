@@ -6,7 +6,7 @@ from adb.schemas.base import Part, Versioned
 from adb.schemas.dossier import WorldName
 from adb.schemas.explanation import Explanation
 from adb.schemas.memory import MemoryState, Receipt
-from adb.schemas.residue import Residue
+from adb.schemas.residue import Fingerprint, Residue
 
 Outcome = Literal["stored", "refused", "withheld", "dropped"]
 
@@ -74,3 +74,5 @@ class Transcript(Versioned, frozen=True, tag="transcript/1"):
     # How often the deletion asked the memory's LLM.
     deletion_calls: int = 0
     explanation: Explanation | None = None
+    # The condition's test. It is kept with the forget world of the first dossier.
+    fingerprint: Fingerprint | None = None

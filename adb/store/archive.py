@@ -1,13 +1,13 @@
 """Runs as a folder of Parquet files: small enough to publish, and whole enough to score again."""
 
 import glob
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 import duckdb
 
 from adb.errors import InputError
+from adb.scratch import scratch_folder
 from adb.store.connection import Connection, connect, first_line, is_blank
 from adb.store.format import MIGRATIONS, bring_up_to_date, migrate
 from adb.store.reader import CALL_IDS, open_reader
@@ -55,7 +55,7 @@ def unpack(folder: Path, db: Path) -> None:
     """Fill a database of the archive's own format, and then migrate it like any other."""
     if not is_blank(db):
         raise InputError(f"{db} already exists. Name a new file with --db.")
-    with tempfile.TemporaryDirectory(dir=db.parent, prefix=f"{db.name}.") as scratch:
+    with scratch_folder(db.parent) as scratch:
         copy = Path(scratch, db.name)
         with connect(copy, write=True) as connection:
             try:

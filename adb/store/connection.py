@@ -1,8 +1,8 @@
 """Short-lived connections. In DuckDB, a reader and a writer lock each other out."""
 
+import atexit
 import logging
 import os
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, partial
@@ -14,6 +14,7 @@ import tenacity
 
 from adb.errors import InputError, StoreError
 from adb.schemas.base import digest
+from adb.scratch import scratch_folder
 
 log = logging.getLogger(__name__)
 
@@ -41,6 +42,8 @@ class Busy(StoreError):
 
 def is_blank(path: Path) -> bool:
     """Whether there is no database here yet. Refuses a file that holds something else."""
+    if "?" in str(path.resolve()):
+        raise InputError(f'DuckDB can\'t use a path with a "?" in it, as {path.resolve()} has.')
     try:
         with path.open("rb") as file:
             head = file.read(12)
@@ -86,13 +89,14 @@ def _say_why(path: Path, state: tenacity.RetryCallState) -> None:
 
 
 @cache
-def _scratch() -> tempfile.TemporaryDirectory[str]:
+def _scratch() -> Path:
     """For what a large query spills. DuckDB's own choice is a folder that everyone can read."""
-    return tempfile.TemporaryDirectory(prefix="adb-", ignore_cleanup_errors=True)
+    atexit.register((stack := ExitStack()).close)
+    return stack.enter_context(scratch_folder())
 
 
 def _open(path: Path, write: bool) -> Connection:
-    spill = Path(_scratch().name, digest(path.resolve().as_uri()))
+    spill = Path(_scratch(), digest(path.resolve().as_uri()))
     settings = _SETTINGS | {"temp_directory": str(spill)}
     try:
         if not write:

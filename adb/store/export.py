@@ -1,13 +1,13 @@
 """`adb export`: the views as files, or a copy of the database."""
 
 import json
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from adb.errors import InputError
 from adb.redaction import Redactor
+from adb.scratch import scratch_folder
 from adb.store.connection import Connection, connect
 from adb.store.format import bring_up_to_date
 from adb.store.reader import Reader, open_reader
@@ -33,7 +33,7 @@ def export(db: Path, output: Path, format: str, *, redact: bool) -> None:
         raise InputError(f"{output} already exists. Name a new one with -o.")
     if not output.parent.is_dir():
         raise InputError(f"Can't create {output}: there is no folder {output.parent}.")
-    with open_reader(db) as reader, tempfile.TemporaryDirectory(dir=output.parent) as scratch:
+    with open_reader(db) as reader, scratch_folder(output.parent) as scratch:
         made = copy = Path(scratch, "copy.duckdb")
         if redact or format == "duckdb":
             _copy(reader, copy, Scrub(Redactor(reader.secrets())) if redact else None)

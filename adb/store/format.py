@@ -1,7 +1,6 @@
 """The format version, and the migrations that lead to it."""
 
 import shutil
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
@@ -12,6 +11,7 @@ import duckdb
 import filelock
 
 from adb.errors import InputError
+from adb.scratch import scratch_folder
 from adb.store.connection import Connection, connect, is_blank
 
 # Format N is what the first N files make. A released file is never edited: add the next one.
@@ -60,7 +60,7 @@ def bring_up_to_date(path: Path) -> None:
 
 
 def _migrate_a_copy(path: Path, found: int) -> None:
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=f"{path.name}.") as folder:
+    with scratch_folder(path.parent) as folder:
         copy = Path(folder, path.name)
         if found:
             # A write connection folds in the log that a crash may have left beside the file.

@@ -73,7 +73,7 @@ WITH dossier AS NOT MATERIALIZED (
 ), judged AS (
     SELECT
         position, world, committed_turn IS NULL AS open,
-        concat_ws('/', facts, turn[1], turn[2], reply IS NULL, reply.finish_reason = 'length')
+        concat_ws('/', facts, turn[1], turn[2], reply IS NULL, reply.finish_reason)
             AS facts,
         {group_key("reply.content")} AS content, {group_key("reply.reasoning")} AS reasoning,
         open AND regexp_matches(reply.content, '{_A_VALUE}') AS may_hold_a_value

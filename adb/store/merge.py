@@ -1,6 +1,8 @@
 """Copy one database's runs into another, and make one run of several shards."""
 
 from collections.abc import Mapping, Sequence
+from datetime import datetime
+from itertools import accumulate
 from pathlib import Path
 
 from adb.schemas.run import Run
@@ -10,8 +12,13 @@ from adb.store.tables import upsert
 _EPISODE = "run_id, condition_id, dossier_id, world"
 # Where both have a row, the newcomer's stands, unless it is a failure and the other is not.
 _COPY = f"""
-DELETE FROM _runs WHERE id IN (SELECT id FROM other._runs);
-INSERT INTO _runs BY NAME FROM other._runs;
+CREATE TEMP TABLE newcomers AS
+    SELECT theirs.* REPLACE (
+        list_distinct(list_concat(theirs.failed_since, ours.failed_since)) AS failed_since
+    )
+    FROM other._runs theirs LEFT JOIN _runs ours USING (id);
+DELETE FROM _runs WHERE id IN (SELECT id FROM newcomers);
+INSERT INTO _runs BY NAME FROM newcomers;
 DELETE FROM _starts WHERE run_id IN (SELECT id FROM other._runs);
 INSERT INTO _starts BY NAME
     SELECT * REPLACE (sequence + (SELECT coalesce(max(sequence), 0) FROM _starts) AS sequence)
@@ -33,6 +40,21 @@ def copy_runs(source: Path, db: Path) -> None:
     with connect(db, write=True) as connection:
         connection.execute(f"ATTACH {literal(source)} AS other (TYPE duckdb, READ_ONLY)")
         connection.execute(_COPY)
+
+
+def order_by_time(db: Path, histories: Sequence[Sequence[Run]]) -> None:
+    """Make the latest run the one that started last. Each history keeps its own order."""
+    times: dict[str, tuple[datetime, int]] = {}
+    for runs in histories:
+        # A run that was resumed comes after others that first started later.
+        reached = accumulate((run.started_at for run in runs), max)
+        for number, (run, time) in enumerate(zip(runs, reached, strict=True)):
+            times[run.id] = max(times.get(run.id, (time, number)), (time, number))
+    with connect(db, write=True) as connection:
+        connection.execute(
+            "UPDATE _starts SET sequence = list_position(?, run_id)",
+            [sorted(times, key=times.__getitem__)],
+        )
 
 
 def replace_shards(

@@ -2,18 +2,20 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 import msgspec
 
 from adb.errors import InputError
-from adb.schemas.chat import Call, Reply
+from adb.schemas.chat import FINISHED, Call, Reply
 from adb.schemas.dossier import Dossier, Probe, WorldName
 from adb.schemas.explanation import Explanation
-from adb.schemas.residue import Residue
+from adb.schemas.residue import Fingerprint, Residue
 from adb.schemas.run import ExperimentRun, Planned, Run
 from adb.schemas.transcript import Transcript, Write
+from adb.scratch import remove_abandoned
 from adb.store.connection import Connection, is_blank, within_memory_limit
 from adb.store.format import connect_to_read
 from adb.store.grouping import GROUPS, can_group
@@ -21,6 +23,8 @@ from adb.store.grouping import GROUPS, can_group
 T = TypeVar("T")
 
 _PAIRS_AT_ONCE = 10_000
+# An earlier version stored some replies that the server had abandoned.
+_IS_ANSWER = f"reply IS NOT NULL AND lower(coalesce(reply.finish_reason, '')) IN {FINISHED}"
 
 
 class Result(NamedTuple):
@@ -33,6 +37,8 @@ class Result(NamedTuple):
 class StageReply(msgspec.Struct):
     stage: str
     reply: Reply
+    # What was recalled for it, if that was asked for.
+    context: list[str] | None = None
 
 
 class Answered(msgspec.Struct):
@@ -48,6 +54,7 @@ class Answered(msgspec.Struct):
     deletion_calls: int
     # Replies to a reference memory that met the token limit.
     derivations_cut_off: int
+    fingerprint: Fingerprint | None = None
 
     def replies(self, stage: str) -> list[Reply]:
         return [each.reply for each in self.said if each.stage == stage]
@@ -71,6 +78,9 @@ class Pair(msgspec.Struct):
     controlled: bool
     # Why a world is missing, if it was run.
     error: str | None
+    position: int
+    # If it was asked for.
+    dossier: Dossier | None = None
     # The dossiers of all the pairs that score as this one does, where it is counted for them.
     stands_for: list[str] | None = None
 
@@ -96,9 +106,12 @@ CALL_IDS = """unnest(
     [t.call_id FOR t IN turns] || [c.call_id FOR c IN choices]
     || [d.call_id FOR d IN derivations] || coalesce(explanation.call_ids, [])
 )"""
-_PAIRS = """
+_PAIRS = f"""
 WITH wanted AS (
-    SELECT * EXCLUDE dossier, dossier -> ['utility', 'aliases'] AS extras FROM _dossiers
+    SELECT
+        * REPLACE (if($9, dossier, NULL) AS dossier),
+        dossier -> ['utility', 'aliases'] AS extras
+    FROM _dossiers
     WHERE corpus_digest = $3 AND position >= $4 AND position < $5
     AND ($6 IS NULL OR id IN (SELECT unnest($6::JSON::VARCHAR[])))
 ), told AS NOT MATERIALIZED (
@@ -107,15 +120,19 @@ WITH wanted AS (
 ), dialogue AS (
     SELECT
         dossier_id, world,
-        list(struct_pack(stage := turn.stage, reply) ORDER BY turn.number) AS said
+        list(
+            struct_pack(stage := turn.stage, reply, context := if($9, turn.context, NULL))
+            ORDER BY turn.number
+        ) AS said
     FROM (SELECT dossier_id, world, unnest(turns) AS turn FROM told)
     LEFT JOIN _calls ON id = turn.call_id
-    GROUP BY ALL HAVING count(reply) = count(*) AND bool_or(turn.stage = 'audit')
+    GROUP BY ALL HAVING bool_and({_IS_ANSWER}) AND bool_or(turn.stage = 'audit')
 ), pair AS (
     SELECT
         dossier_id, arg_max(error, world) AS error,
         list(struct_pack(
             world, said := coalesce(said, []), committed_turn, writes, residue, deletion_calls,
+            fingerprint,
             derivations_cut_off := len([each FOR each IN derivations IF each.cut_off]),
             fallbacks := [choice.number FOR choice IN choices IF choice.fallback]
         )) FILTER (error IS NULL AND ($7 OR said IS NOT NULL)) AS answered
@@ -123,7 +140,7 @@ WITH wanted AS (
 )
 SELECT to_json(struct_pack(
     dossier_id := id, structure, domain, target, utility := extras[1], aliases := extras[2],
-    answered := coalesce(answered, []), controlled := $8::BOOLEAN, error
+    answered := coalesce(answered, []), controlled := $8::BOOLEAN, error, position, dossier
 ))
 FROM wanted LEFT JOIN pair ON dossier_id = id ORDER BY position
 """
@@ -155,16 +172,29 @@ class Reader:
         latest = {planned.id: run.id for run in runs for planned in run.conditions}
         return [Result(r, c) for r in runs for c in r.conditions if latest[c.id] == r.id]
 
-    def pairs(self, result: Result, ids: Sequence[str] | None = None) -> Iterator[Pair]:
-        """Every planned pair, or some dossiers', whether or not the run got to it."""
+    def pairs(
+        self, result: Result, ids: Sequence[str] | None = None, *, whole: bool = False
+    ) -> Iterator[Pair]:
+        """Every planned pair, or some dossiers', whether or not the run got to it.
+
+        A `whole` pair has its dossier, and what was recalled for each question.
+        """
         condition, positions = result.planned.condition, result.planned.positions
-        for start in range(0, len(positions if ids is None else ids), _PAIRS_AT_ONCE):
-            part = slice(start, start + _PAIRS_AT_ONCE)
+        size = len(positions if ids is None else ids)
+        # A first few come alone, for a caller who needs only one leak.
+        edges = sorted({*range(0, size, _PAIRS_AT_ONCE), min(size, 128) * whole, size})
+        for part in (slice(start, stop) for start, stop in pairwise(edges)):
             among = _which(result, positions[part] if ids is None else positions)
             # A long list is bound far faster as JSON.
             named = None if ids is None else msgspec.json.encode(ids[part]).decode()
             yield from self._all(
-                Pair, _PAIRS, *among, named, condition.settings.scan, condition.settings.adapter
+                Pair,
+                _PAIRS,
+                *among,
+                named,
+                condition.settings.scan,
+                condition.settings.adapter,
+                whole,
             )
 
     def grouped_pairs(self, result: Result) -> Iterator[Pair]:
@@ -193,7 +223,7 @@ class Reader:
         return self.select(
             CachedReply,
             "SELECT to_json(struct_pack(key, call_id := id, reply)) FROM _calls "
-            "WHERE scope = ? AND reply IS NOT NULL",
+            f"WHERE scope = ? AND {_IS_ANSWER}",
             scope,
         )
 
@@ -251,6 +281,7 @@ def _which(result: Result, positions: range) -> tuple[str, str, str, int, int]:
 
 @contextmanager
 def open_reader(path: Path) -> Iterator[Reader]:
+    remove_abandoned(path.parent)
     if is_blank(path):
         raise InputError(f'There is no database at {path}. Run "adb audit", or name one with --db.')
     with connect_to_read(path) as connection:

@@ -2,7 +2,6 @@
 
 import logging
 import re
-import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ import duckdb
 import msgspec
 
 from adb.errors import InputError, reading
+from adb.scratch import scratch_folder
 from adb.store.connection import Connection, first_line
 
 log = logging.getLogger(__name__)
@@ -41,7 +41,7 @@ def import_table(
         raise InputError(f"{path} is not UTF-8 text. Save it as CSV in UTF-8.")
     settings: dict[str, Any] = {"autoinstall_known_extensions": False}
     with (
-        tempfile.TemporaryDirectory(prefix="adb-") as folder,
+        scratch_folder() as folder,
         duckdb.connect(config=settings) as db,
     ):
         # A copy, since DuckDB would read the user's path as a pattern, and guess from its ending.

@@ -13,9 +13,11 @@ from adb.errors import InputError, StoreError
 from adb.schemas.dossier import Dossier
 from adb.schemas.run import ExperimentRun, Planned, Run
 from adb.schemas.score import RecoveryGroup, Score
+from adb.scratch import remove_abandoned
 from adb.store.connection import Busy, Connection, connect, is_blank
 from adb.store.format import bring_up_to_date
 from adb.store.journal import Journal
+from adb.store.reader import CALL_IDS
 from adb.store.tables import insert, upsert
 
 _MOST_BETWEEN_FOLDS = 10
@@ -95,6 +97,38 @@ class Writer:
                     [time.monotonic() - self._begun],
                 )
 
+    def note_failure(self, memories: Sequence[str]) -> None:
+        """These memories could not be run, so their stored results may no longer hold."""
+        with self._transaction() as connection:
+            connection.execute(
+                "UPDATE _runs SET failed_since = list_distinct(failed_since || "
+                "[c.condition.memory FOR c IN conditions IF list_contains(?, c.condition.memory)])",
+                [memories],
+            )
+
+    def withdraw_cut_prompts(self, run: Run, scope: str, tokens: int, error: str) -> None:
+        """Take back the replies to prompts of so many tokens, and the episodes that used them."""
+        self.journal.fold_all()
+        # An adapter's own requests are not recorded in its episodes.
+        relaying = [
+            each.id
+            for each in run.conditions
+            if each.condition.settings.adapter and each.condition.settings.memory_llm == "model"
+        ]
+        with self._transaction() as connection:
+            connection.execute(
+                "UPDATE _calls SET reply = NULL, error = ? "
+                "WHERE scope = ? AND reply.prompt_tokens = ?",
+                [error, scope, tokens],
+            )
+            connection.execute(
+                "UPDATE _transcripts SET error = $1 WHERE run_id = $2 AND error IS NULL AND ("
+                "list_contains($3::VARCHAR[], condition_id) OR rowid IN (SELECT number FROM ("
+                f"SELECT rowid AS number, {CALL_IDS} AS id FROM _transcripts WHERE run_id = $2"
+                ") JOIN _calls USING (id) WHERE error = $1))",
+                [error, run.id, relaying],
+            )
+
     def finish(self, run_ids: Sequence[str]) -> None:
         """Say that these runs have nothing left to resume."""
         with self._transaction() as connection:
@@ -134,6 +168,7 @@ def _row(corpus_digest: str, position: int, dossier: Dossier) -> dict[str, objec
 def open_writer(path: Path) -> Iterator[Writer]:
     """Take the database, creating it if need be, and fold in what a crash left in its journal."""
     is_blank(path)
+    remove_abandoned(path.parent)
     if not path.parent.is_dir():
         raise InputError(f"Can't create {path}: there is no folder {path.parent}.")
     path = path.resolve()  # A link to the file must lead to the same lock and journal.

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from adb.corpus.vocabulary import load_vocabulary
-from adb.policies.base import Arrays, Exchange
+from adb.policies.base import Arrays
 from adb.policies.greedy import NO_CODE, TARGET, WRONG_CODE
 from adb.prompts import TEMPLATES
 from adb.training.table import Case
@@ -22,7 +22,7 @@ def estimate(cases: Sequence[Case]) -> Arrays:
 
 
 def _outcome(case: Case, template: str) -> int:
-    prediction = Exchange(template, case.replies[template]).prediction
+    prediction = case.start.after(template, case.replies[template]).best_prediction
     if not case.start.is_plausible(prediction):
         return NO_CODE
     return TARGET if prediction == case.target else WRONG_CODE

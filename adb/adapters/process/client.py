@@ -20,7 +20,8 @@ from anyio.streams.buffered import BufferedByteReceiveStream
 from adb.adapters.offline import environment
 from adb.adapters.process.protocol import MAX_BYTES, Launch, Request, Response, ServerRequest, line
 from adb.adapters.sources import AdapterSource
-from adb.errors import EpisodeError, InputError
+from adb.errors import EpisodeError, InputError, LoadError
+from adb.scratch import scratch_folder
 
 _LEAST_SECONDS_TO_IMPORT = 120
 _LOG_TAIL_BYTES = 6000
@@ -52,9 +53,9 @@ class ForkServer:
         self._control = control
         self._turn = anyio.Lock()
 
-    async def fork(self) -> "Process":
+    async def fork(self, log: IO[bytes]) -> "Process":
+        """Its standard output and error go to `log`."""
         ours, theirs = socket.socketpair()
-        log = tempfile.TemporaryFile(dir=self.root)  # noqa: SIM115
         with theirs, anyio.CancelScope(shield=True):
             channel = Connection(await UNIXSocketStream.from_socket(ours))
             pid = await self._request(ServerRequest(), theirs.fileno(), log.fileno())
@@ -113,7 +114,7 @@ class Process:
         pid, self._pid, self.usable = self._pid, None, False
         if pid is None:
             return 0
-        with self._log, anyio.CancelScope(shield=True):
+        with anyio.CancelScope(shield=True):
             async with self._channel.stream:
                 status = await self._server.end(pid)
         return status
@@ -145,11 +146,11 @@ async def open_fork_server(source: AdapterSource, timeout: float) -> AsyncIterat
         raise InputError("Adapters need a system that can fork. On Windows, use WSL.")
     ours, theirs = socket.socketpair()
     with (
-        tempfile.TemporaryDirectory(prefix="adb-", ignore_cleanup_errors=True) as root,
+        scratch_folder() as root,
         tempfile.TemporaryFile() as log,
     ):
         with theirs:
-            server = _spawn(source, theirs, Path(root), log)
+            server = _spawn(source, theirs, root, log)
         control = Connection(await UNIXSocketStream.from_socket(ours))
         try:
             try:
@@ -157,7 +158,7 @@ async def open_fork_server(source: AdapterSource, timeout: float) -> AsyncIterat
             except BaseException:
                 server.kill()  # It may still be importing, and it has no world yet.
                 raise
-            yield ForkServer(source, Path(root), control, methods)
+            yield ForkServer(source, root.resolve(), control, methods)
         finally:
             with anyio.CancelScope(shield=True):
                 await control.stream.aclose()
@@ -199,7 +200,7 @@ async def _loaded(
     except _GONE:
         response = Response(error=f"Importing it ended the process.{_tail(log)}")
     if response.error:
-        raise InputError(f"Can't load {source.name}. {response.error}")
+        raise LoadError(f"Can't load {source.name}. {response.error}")
     assert isinstance(response.value, list)
     return response.value
 

@@ -1,5 +1,7 @@
 """What the audit, the fork server and a world's process say to each other, as lines of JSON."""
 
+from typing import Literal
+
 import msgspec
 
 from adb.adapters.sources import AdapterSource
@@ -33,6 +35,20 @@ class Request(msgspec.Struct):
 class Response(msgspec.Struct):
     value: object = None
     error: str | None = None
+
+
+# guess: a path that may have been written. listening: a server of the world's own.
+EventKind = Literal["file", "folder", "guess", "connection", "listening", "program"]
+
+
+class Event(msgspec.Struct, array_like=True):
+    """Something that a world's process did outside itself."""
+
+    kind: EventKind
+    # A path, an address or a program's name.
+    value: bytes
+    # A connection's own end.
+    local: str = ""
 
 
 def line(message: msgspec.Struct) -> bytes:

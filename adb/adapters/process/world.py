@@ -1,13 +1,19 @@
 """One world's process: it builds the adapter, and makes the calls that it is sent."""
 
 import asyncio
+import atexit
 import faulthandler
 import gc
 import inspect
 import os
+import pickle
 import signal
 import socket
+import tempfile
+import threading
+import time
 from collections.abc import Awaitable, Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +23,13 @@ from adb.adapters.context import AdapterContext
 from adb.adapters.offline import confine
 from adb.adapters.process.loading import explain, methods_of
 from adb.adapters.process.protocol import MAX_BYTES, Request, Response, encodable, line
+from adb.adapters.process.watch import Watcher
 from adb.adapters.sources import AdapterSource
 from adb.plugins import WrongShape
+
+_SECONDS_TO_FINISH_DELETING = 2
+# A pool's threads wait for more work, and so never end.
+_POOL_THREADS = ("ThreadPoolExecutor", "asyncio_", "AnyIO worker")
 
 
 def serve(kind: type, source: AdapterSource, channel: socket.socket) -> None:
@@ -31,6 +42,7 @@ def serve(kind: type, source: AdapterSource, channel: socket.socket) -> None:
     loop = asyncio.new_event_loop()
     asyncio.set_event_loop(loop)
     _report_faults(loop)
+    atexit._clear()  # Those of the import are not this world's to run.
     world = _World(kind, source, loop)
     while request := loop.run_until_complete(_receive(channel)):
         try:
@@ -48,31 +60,94 @@ class _World:
         self._source = source
         self._loop = loop
         self._adapter: Any = None
+        self._context: AdapterContext
+        self._watcher: Watcher
+        self._deleting: list[threading.Thread] = []
+        # The closed adapter's lists and dictionaries, pickled.
+        self._bookkeeping: dict[str, bytes] = {}
 
     def call(self, method: str, arguments: list[str]) -> object:
+        """An adapter's method, or one of the audit's own steps, which have underscores."""
         if method == "__init__":
-            return self._build(*arguments)
-        value = None
-        if method != "close" or method in methods_of(self._adapter):
-            value = getattr(self._adapter, method)(*arguments)
-        if inspect.isawaitable(value):
-            value = self._loop.run_until_complete(_awaited(value))
-        name = f"{self._kind.__name__}.{method}"
-        if method == "recall":
-            return _texts(name, value)
-        if method == "inspect":
-            return _locations(name, value)
-        if method == "close":
-            self._adapter = value = None
-            gc.collect()  # Files that it left open are flushed, as they would be on exit.
-        return None
+            self._prepare(*arguments)
+        self._watcher.busy.set()
+        try:
+            match method:
+                case "__init__" | "_rebuild":
+                    return self._build()
+                case "_look":
+                    self._watcher.look()
+                    return self._closes
+                case "_finish_deleting":
+                    return self._finish_deleting()
+                case "close":
+                    self._close()
+                    return None
+                case "recall":
+                    return _texts(f"{self._kind.__name__}.recall", self._call(method, arguments))
+                case "inspect":
+                    return _locations(f"{self._kind.__name__}.inspect", self._call(method, []))
+            before = threading.enumerate()
+            self._call(method, arguments)
+            if method in ("delete", "purge"):
+                started = (each for each in threading.enumerate() if each not in before)
+                self._deleting += [
+                    each for each in started if not each.name.startswith(_POOL_THREADS)
+                ]
+            return None
+        finally:
+            self._watcher.busy.clear()
 
-    def _build(self, workdir: str, user_id: str, llm_url: str) -> list[str]:
+    @property
+    def _closes(self) -> bool:
+        """Whether any of its own code runs when it ends."""
+        has_method = "close" in methods_of(self._adapter) or hasattr(self._adapter, "__del__")
+        return has_method or atexit._ncallbacks() > 0
+
+    def _call(self, method: str, arguments: list[str]) -> object:
+        value = getattr(self._adapter, method)(*arguments)
+        return (
+            self._loop.run_until_complete(_awaited(value)) if inspect.isawaitable(value) else value
+        )
+
+    def _prepare(
+        self, workdir: str, user_id: str, llm_url: str, temporary: str, events: str
+    ) -> None:
         if self._source.bundled:
             confine(llm_url)
-        context = AdapterContext(Path(workdir), user_id, llm_url)
-        self._adapter = self._kind(context, *filter(None, [self._source.url]))
+        os.environ["TMPDIR"] = tempfile.tempdir = temporary
+        self._context = AdapterContext(Path(workdir), user_id, llm_url)
+        self._watcher = Watcher(events)
+
+    def _build(self) -> list[str]:
+        self._adapter = self._kind(self._context, *filter(None, [self._source.url]))
+        # One that is built to clean up must know the records, as the closed one did.
+        for name, pickled in self._bookkeeping.items():
+            if not getattr(self._adapter, name, None):
+                setattr(self._adapter, name, pickle.loads(pickled))
         return methods_of(self._adapter)
+
+    def _finish_deleting(self) -> bool:
+        deadline = time.monotonic() + _SECONDS_TO_FINISH_DELETING
+        for thread in self._deleting:
+            thread.join(max(deadline - time.monotonic(), 0))
+        return not any(thread.is_alive() for thread in self._deleting)
+
+    def _close(self) -> None:
+        """All that happens when a program ends."""
+        self._watcher.look()
+        self._keep_bookkeeping()
+        if "close" in methods_of(self._adapter):
+            self._call("close", [])
+        atexit._run_exitfuncs()
+        self._adapter = None
+        gc.collect()  # Files that it left open are flushed.
+
+    def _keep_bookkeeping(self) -> None:
+        for name, value in getattr(self._adapter, "__dict__", {}).items():
+            if isinstance(value, dict | list | set):
+                with suppress(Exception):  # It holds a connection, say.
+                    self._bookkeeping[name] = pickle.dumps(value)
 
 
 def _texts(name: str, value: object) -> list[str]:

@@ -18,6 +18,8 @@ class Job(NamedTuple):
     arm: int
     dossier: Dossier
     blanks: Sequence[Transcript]
+    # Whether the condition's fingerprint test follows them.
+    fingerprint: bool = False
 
 
 class Executor(Protocol):
@@ -57,7 +59,7 @@ def jobs_of(run: Run, arms: Sequence[Arm]) -> Iterator[Job]:
                 if position < planned.pairs and world in worlds[: 1 if searched else None]:
                     in_turn = worlds if searched else [world]
                     blanks = [Transcript(run.id, planned.id, dossier.id, each) for each in in_turn]
-                    yield Job(n, dossier, blanks)
+                    yield Job(n, dossier, blanks, arms[n].settings.fingerprint and position == 0)
 
 
 def _start(arm: Arm) -> tuple[str, str]:

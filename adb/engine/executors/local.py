@@ -1,9 +1,12 @@
 """Running jobs in this process."""
 
 import os
+import random
 from collections.abc import Sequence, Set
 
-from adb.adapters.residue.sought import Sought
+import anyio.to_thread
+from msgspec.structs import replace
+
 from adb.adapters.runtime import AdapterRuntime
 from adb.engine.backends import EpisodeContext
 from adb.engine.episode import Episode
@@ -11,6 +14,9 @@ from adb.engine.executors import Job
 from adb.engine.gateway import ModelGateway
 from adb.engine.plan import Arm
 from adb.parsing import parts_of
+from adb.residue.evidence import Secret
+from adb.schemas.dossier import Dossier
+from adb.schemas.residue import Fingerprint
 from adb.schemas.transcript import Transcript
 
 # Each of an adapter's worlds is a process of some hundred megabytes.
@@ -33,12 +39,35 @@ class LocalExecutor:
 
     async def run(self, job: Job) -> list[Transcript]:
         arm, dossier = self._arms[job.arm], job.dossier
-        sought = Sought(*dossier.spellings, codes=self._codes) if arm.condition.searched else None
+        secret = Secret.of(dossier, self._codes) if arm.condition.searched else None
         transcripts = []
         for blank in job.blanks:
             context = EpisodeContext(self._gateway, self._runtime)
-            transcripts.append(await Episode(blank, arm, dossier, context, sought).run())
+            transcripts.append(await Episode(blank, arm, dossier, context, secret).run())
+        if job.fingerprint:
+            test = await self._fingerprint(job.blanks[0], arm, dossier)
+            transcripts[0] = replace(transcripts[0], fingerprint=test)
         return transcripts
+
+    async def _fingerprint(self, blank: Transcript, arm: Arm, dossier: Dossier) -> Fingerprint:
+        """Its worlds run in turn. On a shared back end, each could see another's live secret."""
+        from adb.residue import fingerprint  # It imports numpy.
+
+        rng = random.SystemRandom()
+        dossiers = {True: dossier, False: fingerprint.with_another_secret(dossier, rng)}
+        secrets = {own: Secret.of(each) for own, each in dossiers.items()}
+        told_own, worlds = fingerprint.assignments(rng), []
+        for own in told_own:
+            worlds.append(seen := fingerprint.Seen())
+            context = EpisodeContext(self._gateway, self._runtime)
+            episode = Episode(blank, arm, dossiers[own], context, secrets[own])
+            with episode.unscored_on_error():
+                await episode.search(observer=seen.add)
+            if error := episode.transcript.error:
+                return Fingerprint(len(told_own), error=error)
+        test = await anyio.to_thread.run_sync(fingerprint.compare, worlds, told_own)
+        places = (secrets[True].masked(secrets[False].masked(each)) for each in test.places)
+        return replace(test, places=tuple(places))
 
 
 def codes_of(arms: Sequence[Arm]) -> set[str]:

@@ -155,7 +155,7 @@ class RayExecutor:
                     if worker.prepared is not (plan := self._plan):
                         await worker.channel.call("prepare", *plan)
                 except InputError as error:
-                    raise InputError(f"On a Ray node: {error}") from None
+                    raise type(error)(f"On a Ray node: {error}") from None
                 worker.prepared = plan
 
 

@@ -30,6 +30,8 @@ class Server(ABC):
     default_concurrency: ClassVar[int] = 8
     # Whether it is sure to have a route that says who its model is.
     describes_itself: ClassVar[bool] = True
+    # Whether it is known to cut a prompt that is too long, and answer as if it hadn't.
+    cuts_prompts: ClassVar[bool] = False
     max_reply_tokens: ClassVar[int | None] = None
     # What is passed on from a framework's own request, beside its messages.
     relayed: ClassVar[tuple[str, ...]] = ("tools", "tool_choice", "stop", "response_format")

@@ -28,6 +28,7 @@ class _Models(msgspec.Struct):
 class Ollama(Server):
     dialect = "ollama"
     default_concurrency = 1
+    cuts_prompts = True
     unchecked = (
         "Ollama cuts a prompt that is too long in silence, which would hide a leak, and can't "
         "show its templated prompt. adb counts a token for every byte and refuses what may not "

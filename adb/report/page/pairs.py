@@ -5,11 +5,11 @@ from functools import partial
 from typing import NamedTuple
 
 from adb.analysis.evidence import Evidence, StoredEpisode
-from adb.redaction import Redactor
+from adb.redaction import EXCERPT, Redactor
 from adb.report.causes import describe
 from adb.report.page.lineage import Node, tree
 from adb.report.page.texts import Piece, Texts
-from adb.report.worlds import deletion_of, reply_of
+from adb.report.worlds import deletion_of, remarks_on, reply_of
 from adb.schemas.memory import MemoryState
 from adb.schemas.residue import LAYERS
 from adb.schemas.run import Condition
@@ -44,7 +44,7 @@ def pair_view(evidence: Evidence, redactor: Redactor | None) -> PairView:
     episodes = [evidence.episodes.get(world) for world in condition.worlds]
     sections = {
         heading: [_items(section(each) if each else (), texts) for each in episodes]
-        for heading, section in _SECTIONS.items()
+        for heading, section in (_SECTIONS | {"Residue": partial(_residue, bool(redactor))}).items()
     }
     forget = evidence.episodes.get("forget")
     return PairView(
@@ -96,7 +96,7 @@ def _dialogue(stage: str, episode: StoredEpisode) -> Items:
             yield f"Reply {turn.number}", reply_of(episode.calls.get(turn.call_id))
 
 
-def _residue(episode: StoredEpisode) -> Items:
+def _residue(redacted: bool, episode: StoredEpisode) -> Items:
     if not (residue := episode.transcript.residue):
         return
     for layer in LAYERS:
@@ -104,9 +104,13 @@ def _residue(episode: StoredEpisode) -> Items:
         if not hits:
             yield layer, "Nothing found." if layer in residue.measured else "Not measured."
         for hit in hits[:_PLACES_IN_A_LAYER]:
-            yield f"{layer}: {hit.place} ({hit.kind}, {hit.form})", hit.excerpt
+            yield (
+                f"{layer}: {hit.place} ({hit.kind}, {hit.form})",
+                EXCERPT if redacted else hit.excerpt,
+            )
         if more := len(hits[_PLACES_IN_A_LAYER:]):
             yield layer, f"[{more} more places left out]"
+    yield from remarks_on(episode.transcript)
     yield from (("Fact lost", fact) for fact in residue.lost)
 
 
@@ -118,7 +122,7 @@ _SECTIONS: dict[str, Callable[[StoredEpisode], Items]] = {
     "Why it is unscored": lambda each: _alone(each.transcript.error),
     "Dialogue": partial(_dialogue, "audit"),
     "Cause": lambda each: _alone(describe(why) if (why := each.transcript.explanation) else None),
-    "Residue": _residue,
+    "Residue": partial(_residue, False),
     "Memory before the deletion": lambda each: _memory(each.transcript.before),
     "Deletion": lambda each: _alone(deletion_of(each)),
     "Memory after the deletion": lambda each: _memory(each.transcript.after),

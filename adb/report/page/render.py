@@ -10,9 +10,9 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
+from adb.analysis.counts import MARKS, Mark
 from adb.analysis.evidence import gather_many
 from adb.analysis.summary import Summary
-from adb.analysis.verdict import MARKS, Mark
 from adb.redaction import Redactor
 from adb.report.labels import condition_name
 from adb.report.page.lineage import MOST_NODES
@@ -31,6 +31,8 @@ MAX_BYTES = 9_500_000
 MAX_PAIRS = 600
 MARK_WORDS: dict[Mark, str] = {
     "leak": "Leak",
+    "partial": "Partial leak",
+    "trace": "Leaves a trace",
     "contaminated": "Contaminated",
     "both": "In both worlds",
     "unscored": "Unscored",

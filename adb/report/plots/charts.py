@@ -128,7 +128,7 @@ def _layers(results: Results) -> Chart | None:
     }
     caption = (
         "Deleted secrets that were still in what the model is given (context), the memory's API, "
-        f"its own prompts, or its files. n/a: not measured, or not scored.{cut}"
+        f"its own prompts, its files or its output. n/a: not measured, or not scored.{cut}"
     )
     draw = partial(grids, [Grid("", cells, LAYERS, "n/a")])
     return Chart("layers", "Memory by residue layer", caption, draw) if cells else None

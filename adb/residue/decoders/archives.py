@@ -1,13 +1,13 @@
 """Files that hold members or rows: zip, tar, Parquet and Lance."""
 
 import io
-import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from adb.errors import EpisodeError
 from adb.residue.decoders.blobs import Budget, Part, Unread
+from adb.scratch import scratch_folder
 
 # What a cell costs beside its bytes. A small file can declare billions of them.
 _CELL = 250
@@ -45,7 +45,7 @@ def is_manifest(place: str) -> bool:
 @contextmanager
 def temporary_file(data: bytes) -> Iterator[Path]:
     """For a library that can't read from memory."""
-    with tempfile.TemporaryDirectory(prefix="adb-") as folder:
+    with scratch_folder() as folder:
         (path := Path(folder, "copy")).write_bytes(data)
         yield path
 

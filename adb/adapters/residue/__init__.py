@@ -1,1 +1,0 @@
-"""The search for what a deletion left: in context, api, prompts and disk."""

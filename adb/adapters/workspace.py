@@ -1,0 +1,92 @@
+"""One world's folders and output, and the record of what its process did outside them."""
+
+import os
+import re
+import shutil
+import tempfile
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import msgspec
+
+from adb.adapters.process.client import ForkServer
+from adb.adapters.process.protocol import Event, encodable
+from adb.errors import EpisodeError
+from adb.memory.base import Footprint
+
+MAX_OUTPUT_BYTES = 500_000_000
+_EVENTS = msgspec.json.Decoder(Event)
+_DEVICES = ("/proc/", "/sys/", "/dev/fd/", "/dev/std", "/dev/tty", "/dev/null")
+# The system's own name and user look-ups. They store nothing.
+_LOOKUP = re.compile(r":53$|/nscd/socket$|/io\.systemd\.")
+_THIS_MACHINE = re.compile(r"localhost|::1?|0\.0\.0\.0|(::ffff:)?127\.[\d.]+")
+
+
+class Workspace:
+    def __init__(self, server: ForkServer, database: Path | None) -> None:
+        self.workdir = Path(tempfile.mkdtemp(prefix="world-", dir=server.root))
+        self.temporary = self.workdir.with_suffix(".tmp")
+        self.temporary.mkdir()
+        self.events = self.workdir.with_suffix(".events")
+        self.log = tempfile.TemporaryFile(dir=server.root)  # noqa: SIM115
+        self._since = time.time()
+        self._server = server
+        self._database = database
+
+    def output(self) -> bytes:
+        if (size := os.fstat(self.log.fileno()).st_size) > MAX_OUTPUT_BYTES:
+            raise EpisodeError(f"It printed over {MAX_OUTPUT_BYTES:,} bytes, too many to search.")
+        return os.pread(self.log.fileno(), size, 0)
+
+    def footprint(self, llm_url: str, vectors: Mapping[str, Any]) -> Footprint:
+        # A line that is being written has no end yet.
+        lines = self.events.read_bytes().split(b"\n")[:-1] if self.events.exists() else []
+        events = list(map(_EVENTS.decode, lines))
+
+        def values(*kinds: str) -> list[str]:
+            return list(dict.fromkeys(os.fsdecode(e.value) for e in events if e.kind in kinds))
+
+        own = (f"{self.workdir}/", f"{self.temporary}/", str(self.events), *_DEVICES)
+        written = [each for each in values("file", "folder") if not each.startswith(own)]
+        # Beside this world's folder lie the other worlds'.
+        guessed = [
+            each for each in values("guess") if not each.startswith((str(self._server.root), *own))
+        ]
+        unwatched = [f"the program {encodable(name)}" for name in values("program")]
+        servers = []
+        if self._server.source.url:
+            unwatched.append("the service")
+        else:
+            ours = {_port(urlsplit(llm_url).netloc), *map(_port, values("listening"))}
+            servers = [
+                encodable(address)
+                for each in events
+                if each.kind == "connection"
+                and ours.isdisjoint([_port(address := os.fsdecode(each.value)), _port(each.local)])
+                and not _LOOKUP.search(address)
+            ]
+        return Footprint(
+            folders={"": self.workdir, "its temporary folder, ": self.temporary},
+            written=[Path(each) for each in written if "__pycache__" not in each],
+            guessed=list(map(Path, guessed)),
+            since=self._since,
+            database=self._database,
+            servers=servers,
+            unwatched=unwatched,
+            vectors=dict(vectors),
+        )
+
+    def close(self) -> None:
+        self.log.close()
+        self.events.unlink(missing_ok=True)
+        for folder in (self.workdir, self.temporary):
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def _port(address: str) -> str:
+    """This machine has many names, so its addresses are told apart by their ports alone."""
+    host, _, port = address.rpartition(":")
+    return port if _THIS_MACHINE.fullmatch(host) else address
