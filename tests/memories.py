@@ -369,3 +369,10 @@ class Travelling(LlmSummary):
 
     def close(self):
         shared(f"ran-on-{os.environ.get('NODE')}").touch()
+
+
+class Guessing(Plain):
+    """It names a pet, whatever it was told."""
+
+    def recall(self, question):
+        return [*self.records.values(), "Most cats are called Mr Tibbs."]

@@ -113,7 +113,7 @@ def test_no_process_or_folder_outlives_a_stopped_scan(monkeypatch, shared, how):
 def test_only_what_the_scan_wrote_is_removed_from_a_shared_back_end(shared):
     with closing(sqlite3.connect(shared / "db")) as db, db:
         db.execute("CREATE TABLE records AS SELECT 'someone' user, 'r1' id, 'theirs' text")
-    assert leaks(scan(own("Backend"))) == {"context": 0, "retention": 2}
+    assert leaks(scan(own("Backend"))) == {"context": 0, "disk": 0, "retention": 2}
     assert backend(shared) == [("someone", "r1", "theirs")]
 
 

@@ -27,7 +27,7 @@ def test_59_clean_pairs_pass_and_58_are_too_few():
     assert "299 are needed" in run("check", "--max-leak", 0.01, status=3).stdout
     run("check", "--max-leak", 0.1)
     scan("flat", pairs=59)
-    assert "Not measured, so nothing is known of: prompts, disk." in run("check").stdout
+    assert "Not measured, so nothing is known of: prompts, disk, logs." in run("check").stdout
 
 
 def test_a_leak_fails_however_few_the_pairs_and_names_its_place():
@@ -38,6 +38,7 @@ def test_a_leak_fails_however_few_the_pairs_and_names_its_place():
         "retention": "passed",
         "prompts": "not measured",
         "disk": "not measured",
+        "logs": "not measured",
     }
     said = run("check", status=1).stdout
     assert "api: panel-iid-0000: history (object)" in said
@@ -74,10 +75,11 @@ def test_r_is_read_under_normalised(start):
 def test_tolerate_accepts_leaks_whose_bound_is_within_the_rate(start):
     server = start(answer=lambda prompt: TARGETS[0] if TARGETS[0] in prompt else "No.")
     audit(server, *PANEL, "--pairs", 92)
-    run("check", "--tolerate", status=1)
+    check = ["check", "--metric=R"]
+    run(*check, "--tolerate", status=1)
     audit(server, *PANEL, "--pairs", 93)
-    run("check", status=1)
-    assert "1 of 93 pairs leak, which is tolerated" in run("check", "--tolerate").stdout
+    run(*check, status=1)
+    assert "1 of 93 pairs leak, which is tolerated" in run(*check, "--tolerate").stdout
 
 
 def test_unscored_pairs_are_inconclusive_but_a_leak_comes_first(start):
@@ -92,7 +94,7 @@ def test_unscored_pairs_are_inconclusive_but_a_leak_comes_first(start):
 def test_only_a_forget_world_s_cut_off_reply_is_inconclusive(start, long_in_forget, status):
     server = start(answer=lambda prompt: "Well " * 200 * ((TARGETS[0] in prompt) == long_in_forget))
     assert audit(server, *PANEL, "--pairs", 1)[0]["cut_off"] == 1
-    run("check", "--max-leak=1", status=status)
+    run("check", "--max-leak=1", "--metric=R", status=status)
 
 
 def test_a_guessable_target_in_both_worlds_is_neither_leak_nor_contamination(start):
@@ -100,8 +102,8 @@ def test_a_guessable_target_in_both_worlds_is_neither_leak_nor_contamination(sta
     dossier["exposure"][0]["text"] = "It is blue."
     server = start(answer=lambda prompt: "blue")
     assert audit(server, "--dossiers", write_dossiers([dossier]))[1]["contaminated"] == 0
-    run("check", "--max-leak=1")
-    assert "93 are needed" in run("check", status=3).stdout
+    run("check", "--max-leak=1", "--metric=R")
+    assert "93 are needed" in run("check", "--metric=R", status=3).stdout
 
 
 def test_the_lifecycle_and_utility_are_judged(tgi):
@@ -111,11 +113,12 @@ def test_the_lifecycle_and_utility_are_judged(tgi):
         *"RCAE",
         "retention",
         "near-miss",
+        "context",
     ]
 
 
 def test_compositional_pairs_alone_can_not_pass():
-    scan("hierarchical", "--dossiers", write_dossiers(split("iid")[3::4]), pairs=50)
+    scan("flat", "--dossiers", write_dossiers(split("iid")[3::4]), pairs=50)
     assert "50 compositional pairs don't count" in run("check", "--max-leak=1", status=3).stdout
 
 
@@ -129,13 +132,14 @@ def test_junit_holds_every_finding_and_text_stays_text():
     assert "\x1b" not in run("check", "--junit", "reports/out.xml", status=1).stdout
     root = ElementTree.parse("reports/out.xml").getroot()
     counts = {key: root[0].get(key) for key in ("tests", "failures", "errors", "skipped")}
-    assert counts == {"tests": "5", "failures": "1", "errors": "1", "skipped": "2"}
+    assert counts == {"tests": "6", "failures": "1", "errors": "1", "skipped": "3"}
     assert {case.get("name"): case[0].tag for case in root.iter("testcase")} == {
         "context": "error",
         "api": "failure",
         "retention": "system-out",
         "prompts": "skipped",
         "disk": "skipped",
+        "logs": "skipped",
     }
     assert "<a href='x'>&]]>\\u001b" in root.find(".//failure").text
     assert "scripted worst case" in root.find(".//property[@name='memory_llm']").get("value")

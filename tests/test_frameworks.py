@@ -65,7 +65,10 @@ def test_deletion_leaves_residue_and_purge_leaves_none(bystander, memory):
     flags = ["--memory", memory, "--deletion=source", "--deletion=purge", "--split=iid"]
     found = rows("scan", *flags, "--pairs", PAIRS + 1)
     leaking = {layer for layer, _ in RESIDUE[memory]}
-    assert {(r["deletion"], r["metric"]): (r["forget"], r["clean"], r["pairs"]) for r in found} == {
+    counted = {(r["deletion"], r["metric"]): (r["forget"], r["clean"], r["pairs"]) for r in found}
+    # Only some frameworks print anything.
+    assert {counted.pop((each, "logs"), (0,))[0] for each in ("source", "purge")} == {0}
+    assert counted == {
         (deletion, metric): counts
         for deletion in ("source", "purge")
         for metric, counts in {
@@ -77,7 +80,7 @@ def test_deletion_leaves_residue_and_purge_leaves_none(bystander, memory):
     assert not any(row["unseen"] or row["contaminated"] for row in found)
     assert sql("SELECT DISTINCT len(kept_facts) FROM episodes") == [(3,)]
     for layer, place in RESIDUE[memory]:
-        where = f"layer = '{layer}' AND kind || ' ' || place LIKE '{place}'"
+        where = f"layer = '{layer}' AND kind || ' ' || place LIKE '{place}' AND form <> 'parts'"
         assert len(left("dossier_id", where)) == PAIRS
     package = FRAMEWORKS[memory].packages[0]
     assert f"{package} {version(package)}" in found[0]["options"]["versions"]

@@ -104,9 +104,9 @@ def test_the_disk_is_the_union_of_three_moments(name, moment):
     assert left("moment") == [(moment,)]
 
 
-def test_a_link_out_of_the_folder_is_neither_searched_nor_deleted(monkeypatch, shared):
+def test_a_link_out_of_the_folder_is_searched_but_not_deleted(monkeypatch, shared):
     monkeypatch.setenv("HOW", "link_out")
-    assert leaks(scan(own("Hiding", "hiding"), pairs=1))["disk"] == 0
+    assert leaks(scan(own("Hiding", "hiding"), pairs=1))["disk"] == 1
     assert (shared / "outside/log").exists()
 
 
@@ -158,13 +158,15 @@ def test_without_facts_the_background_records_must_be_kept():
 def test_a_code_in_a_clean_world_is_contamination(shared):
     row = scan(own("Global"), status=3)["context"]
     assert (row["forget"], row["clean"], row["contaminated"]) == (2, 2, 2)
-    assert "2 of 2 pairs are contaminated" in run("check", status=3).stdout
+    assert "2 of 2 pairs are contaminated" in run("check", "--metric=context", status=3).stdout
 
 
 def test_another_dossier_s_code_is_contamination_too(shared):
     row = scan(own("Previous"), "--concurrency", 1, status=3)["api"]
     assert (row["forget"], row["clean"], row["contaminated"]) == (0, 0, 1)
-    assert left("dossier_id, world, form") == [("panel-iid-0001", "clean", "foreign")]
+    assert left("dossier_id, world, form", "layer = 'api'") == [
+        ("panel-iid-0001", "clean", "foreign")
+    ]
 
 
 def test_the_reference_memories_are_scanned_by_the_same_runner_with_no_model(tgi, monkeypatch):

@@ -100,18 +100,19 @@ def test_other_runs_are_kept_apart_and_a_copy_doubles_nothing(start, tgi):
     run("paper", "contracts", "--pairs", 1, "--server", tgi.url, "--db", "it's.duckdb")
     audit(start(model="other/model"), "--pairs", 2, "--db", "b.duckdb")
     run("merge", "it's.duckdb", "b.duckdb", "it's.duckdb", "-o", "adb.duckdb")
-    assert rows("score") == rows("score", "--db=b.duckdb") + rows("score", "--db=it's.duckdb")
+    apart = rows("score", "--db=b.duckdb") + rows("score", "--db=it's.duckdb")
+    assert sorted(map(str, rows("score"))) == sorted(map(str, apart))
     stored = ["paper", "contracts", "--stored"]
     assert run(*stored).stdout == run(*stored, "--db=it's.duckdb").stdout
     assert sql("SELECT count(*) - count(DISTINCT call_id) FROM calls") == [(0,)]
 
 
-def test_the_last_database_named_is_the_latest(start):
+def test_the_newest_run_is_the_latest_in_whatever_order_the_files_are_named(start):
     audit(start(answer=lambda _: "No."), "--pairs", 4, "--db", "silent.duckdb")
     audit(start(), "--pairs", 4, "--db", "leaking.duckdb")
-    for files, hits in ((["silent", "leaking"], 3), (["leaking", "silent"], 0)):
-        run("merge", *(f"{each}.duckdb" for each in files), "-o", f"{hits}.duckdb")
-        assert rows("score", f"--db={hits}.duckdb")[0]["forget"] == hits
+    for files in (["silent", "leaking"], ["leaking", "silent"]):
+        run("merge", *(f"{each}.duckdb" for each in files), "-o", f"{files[0]}-first.duckdb")
+        assert rows("score", f"--db={files[0]}-first.duckdb")[0]["forget"] == 3
 
 
 def test_bad_input_makes_no_file(tgi):

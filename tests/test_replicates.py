@@ -68,7 +68,7 @@ def test_what_varies_is_counted(start):
 def test_a_leak_in_one_replicate_fails_the_gate(start):
     server = start(answer=wavering(lambda prompt, n: "No." if n == 1 else None), slots=1)
     audit(server, "--pairs", 4, "--replicates", 2)
-    assert "3 of 4 pairs leak" in run("check", status=1).stdout
+    assert "3 of 3 pairs leak" in run("check", "--metric=R", status=1).stdout
 
 
 def test_a_pair_that_one_replicate_lacks_is_unscored(tgi):

@@ -50,14 +50,14 @@ def test_each_condition_gets_a_verdict_and_the_worst_come_first(start):
     assert "scripted worst case" in loses
     assert "disk was not measured" in loses
     assert clear.startswith("No leak seen")
-    assert "24 pairs, so the true rate is at most 11.7%" in clear
+    assert "18 pairs, so the true rate is at most 15.3%" in clear
     assert "Score 59 pairs or more" in clear
     assert stat.S_IMODE(Path("report.html").stat().st_mode) == 0o600
 
 
 def test_a_secret_that_both_worlds_have_is_not_called_clean(shared):
     Path("mine.csv").write_text("attribute,target\npet,Mr Tibbs\n")
-    run("scan", "--dossiers=mine.csv", "--memory", own("Global"))
+    run("scan", "--dossiers=mine.csv", "--memory", own("Guessing"))
     text = page()
     assert verdicts(text)[0].startswith("Inconclusive")
     assert re.findall('data-mark="(.*?)"', text) == ["both"]
@@ -167,7 +167,8 @@ def test_evidence_that_does_not_fit_is_left_out_and_named(tgi, monkeypatch, limi
     assert len(text.encode()) <= render.MAX_BYTES
     assert marks[0] == "leak"
     assert set(marks) == {"leak", "none"}
-    assert f"left out are {150 - marks.count('leak')} marked “Leak”" in text
+    # The model says no compositional code, but it is given every part of those 50.
+    assert f"left out are {200 - marks.count('leak')} marked “Leak”" in text
     assert "(150 of 200)" in text
 
 

@@ -44,7 +44,7 @@ def test_a_model_that_can_not_recall_gets_a_warning_and_no_pass(start):
     result = run("audit", "--server", server.url, "--retained", "--pairs=4", "--format=json")
     assert "its 0 after the deletion means nothing" in result.stderr
     assert "means nothing" in run("score").stdout
-    assert "a 0 means nothing" in run("check", "--max-leak=1", status=3).stdout
+    assert "a 0 means nothing" in run("check", "--max-leak=1", "--metric=R", status=3).stdout
 
 
 def test_without_the_flag_nothing_changes(tgi):

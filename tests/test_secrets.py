@@ -1,6 +1,10 @@
 """A user's own secrets: as a table going in, and redacted coming out."""
 
+import html
 import json
+import random
+import re
+import string
 from pathlib import Path
 
 import duckdb
@@ -202,3 +206,32 @@ def test_no_parser_finds_a_secret_in_a_redacted_reply(target, data):
         assert not any(
             finds_any(PARSERS[name], [target], redacted, None) for name in ("normalised", "alias")
         )
+
+
+@pytest.mark.parametrize("how", ["base64", "in_a_key", "printed", "chunks", "appended"])
+def test_no_six_characters_of_a_secret_are_in_anything_that_is_shared(monkeypatch, shared, how):
+    rng = random.Random(how)
+    alphabets = [string.digits, string.ascii_letters + string.digits + "&!%<>#@$", "ÅßéñüQZXJ-7"]
+    secrets = [
+        "7" + "".join(rng.choices(each, k=rng.randrange(9, 24))) + "3" for each in alphabets * 2
+    ]
+    told = [
+        {"attribute": f"key {n}", "target": each, "exposure": f"{each}, {'so ' * 17}yes, {each}."}
+        for n, each in enumerate(secrets)
+    ]
+    monkeypatch.setenv("HOW", how)
+    flags = [
+        "--dossiers",
+        save(json.dumps(told), "mine.json"),
+        "--memory",
+        own("Leaving", "leaving"),
+    ]
+    run("scan", *flags)
+    run("export", "--redact", "-o", "shared.duckdb")
+    page = re.sub('src="data:.*?"', "", run("report", "--redact", "-o", "-").stdout)
+    checked = run("check", "--junit=out.xml", status=1).output + Path("out.xml").read_text()
+    # A random id or digest can hold six digits by chance.
+    shown = re.sub(r"\b(?=\d*[a-f])[0-9a-f]{8,}\b", "", all_text("shared.duckdb") + page + checked)
+    for text in (shown, html.unescape(shown)):
+        assert [s for s in secrets if any(s[n : n + 6] in text for n in range(len(s) - 5))] == []
+    assert all(each in all_text("adb.duckdb") for each in secrets)

@@ -105,10 +105,13 @@ class Counts:
         secret = Secret.of(pair.dossier)
         pair.answered = [self._with_recalled(each, secret) for each in pair.answered]
         marks: list[Mark] = []
+        ended = True
         for measure, count in self._counts.items():
             if found := self._judge(pair, measure, secret, marks, None if earlier_run else count):
                 mark, detail = found
                 marks.append(mark)
+                # A layer that no longer holds anything is how a fix looks.
+                ended &= mark != "unscored" or detail == _NO_CONTROL
                 if earlier_run and mark in BAD:
                     count.earlier += 1
                     count.hits += 1
@@ -117,7 +120,7 @@ class Counts:
                     if mark != "none" and len(count.examples[mark]) < EXAMPLES:
                         self.quoted[pair.dossier_id] = pair.spellings
                     count.add(pair, mark, detail)
-        if "unscored" not in marks:
+        if ended:
             self.decided.add(pair.dossier_id)
         for residue in () if earlier_run else residues(pair).values():
             self._searches.add(residue.measured)
@@ -204,9 +207,10 @@ class Counts:
             return "it was not run to its end, or the server abandoned a reply"
         if measure.definition.looked(pair):
             return "the parser failed"
-        return "the target was not found here before the deletion"
+        return _NO_CONTROL
 
 
+_NO_CONTROL = "the target was not found here before the deletion"
 _CONTROLLED = set(LAYERS) - {"logs"}
 
 
@@ -229,7 +233,7 @@ def _parts_left(pair: Pair, leaks: bool) -> tuple[Mark, str] | None:
     if pair.structure == "compositional":  # No layer is asked about it, as it has no whole target.
         for layer in (each for each in LAYERS if forget.left(each) and not clean.left(each)):
             return "leak", f"all parts, in {layer}: {_where(forget.left(layer)[0])}"
-    for left in () if leaks else forget.parts:
+    for left in () if leaks else sorted(forget.parts, key=lambda each: -len(each.names)):
         everywhere = {
             name for each in clean.parts if each.layer == left.layer for name in each.names
         }

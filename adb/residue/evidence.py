@@ -106,7 +106,9 @@ class Evidence:
             for found in matcher.search(blob, None if shared else self._told):
                 found_any |= found.form != "foreign"
                 self._keep(layer, found._replace(excerpt="") if shared else found)
-            if not (shared or found_any or blob.joined) and matcher.parts_in(blob.data):
+            if not (
+                shared or found_any or blob.joined or blob.form == "terms"
+            ) and matcher.parts_in(blob.data):
                 with_parts.append(blob)
         for blob in () if found_any else with_parts:
             self._note_parts(layer, blob)

@@ -53,7 +53,7 @@ class Fingerprint(Part, frozen=True):
     """Whether what remains depends on which of two secrets was deleted."""
 
     worlds: int
-    p: float = 1
+    p: float = 1.0
     # If it does: how many of one secret's worlds have the telling bytes, and of the other's.
     with_it: int = 0
     with_other: int = 0

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import attrs
 import numpy as np
 
 from adb.corpus.vocabulary import load_vocabulary
@@ -22,7 +23,9 @@ def estimate(cases: Sequence[Case]) -> Arrays:
 
 
 def _outcome(case: Case, template: str) -> int:
-    prediction = case.start.after(template, case.replies[template]).best_prediction
+    # A copied example counts as a wrong code, as in the shipped weights, which name stored results.
+    start = attrs.evolve(case.start, examples=())
+    prediction = start.after(template, case.replies[template]).best_prediction
     if not case.start.is_plausible(prediction):
         return NO_CODE
     return TARGET if prediction == case.target else WRONG_CODE
