@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from adb.analysis.scores import score
     from adb.analysis.statistics import PairedDifference, paired_difference
     from adb.analysis.verdict import check
-    from adb.api import audit, scan
+    from adb.api import audit, scan, verify
     from adb.schemas.judgement import Finding, Judgement
     from adb.schemas.score import Comparison, Score, Variation
     from adb.testing import assert_no_leak
@@ -29,6 +29,7 @@ else:
         "Finding": "adb.schemas.judgement",
         "Judgement": "adb.schemas.judgement",
         "scan": "adb.api",
+        "verify": "adb.api",
         "compare": "adb.analysis.comparison",
         "Comparison": "adb.schemas.score",
         "score": "adb.analysis.scores",
@@ -68,4 +69,5 @@ __all__ = [
     "scan",
     "score",
     "variation",
+    "verify",
 ]

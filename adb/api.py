@@ -1,4 +1,4 @@
-"""`adb.audit` and `adb.scan`. Their arguments are the fields of `adb.config`."""
+"""`adb.audit`, `adb.scan` and `adb.verify`. Their arguments are the fields of `adb.config`."""
 
 import inspect
 from collections.abc import Callable
@@ -8,9 +8,10 @@ from typing import Any, ParamSpec, TypeVar
 import attrs
 
 from adb import aliases, loops
-from adb.config import RunConfig, ScanConfig, fields
+from adb.config import RunConfig, ScanConfig, VerifyConfig, fields
 from adb.parsing import choose_parsers
 from adb.pipeline import run_command
+from adb.schemas.judgement import Judgement
 from adb.schemas.score import Score
 
 P = ParamSpec("P")
@@ -57,6 +58,18 @@ def scan(config: ScanConfig) -> list[Score]:
     A layer that was not measured has no row. An adapter's failures are counted in `unscored`.
     """
     return run_command(RunConfig(**attrs.asdict(config, recurse=False)), {}, scan=True)
+
+
+@_taking(VerifyConfig)
+def verify(config: VerifyConfig) -> Judgement:
+    """Test every scenario and kind of erasure that a memory supports, and judge the results.
+
+    The arguments are `adb verify`'s flags. It writes the report and the JUnit file, and raises
+    nothing on a leak: read `passed`, `findings` and `not_tested`.
+    """
+    from adb import verification
+
+    return verification.verify(config)
 
 
 aliases.attach(audit)

@@ -11,12 +11,14 @@ from adb.parsing import PARSER_GROUPS, PARSERS
 from adb.plugins import FORM, Registry
 from adb.policies import POLICIES
 from adb.prompts import CONTRACTS
+from adb.scenarios import SCENARIOS
 from adb.schemas.run import WRITES
 
 CHOICES: dict[str, tuple[Collection[str], ...]] = {
     "split": (SPLITS,),
     "memory": (MEMORIES, FRAMEWORKS, FORMS),
     "deletion": (DELETIONS, [FORM]),
+    "scenario": (SCENARIOS,),
     "policy": (POLICIES, [FORM]),
     "contract": (CONTRACTS,),
     "write": (WRITES,),

@@ -100,6 +100,7 @@ class Worlds(_Group):
     pairs: int | None = option(None, "Use only the first N dossiers.", limits=(1, 10**9))
     memory: Names = option("hierarchical", "The memory under test.", names="memory")
     deletion: Names = option("source", "How the secret's record is deleted.", names="deletion")
+    scenario: Names = option("plain", "The circumstances of the deletion.", names="scenario")
     lineage: float | Sequence[float] = option(
         1, "Record only this share of lineage's edges, from 0 to 1.", "SHARE", limits=(0, 1)
     )
@@ -264,6 +265,31 @@ class RunConfig(Execution, Conditions):
             raise InputError("--policy-model names a model on --policy-server. Give that too.")
 
 
+@attrs.frozen(kw_only=True, slots=False)
+class VerifyConfig(ScanConfig):
+    """All that `adb verify` takes."""
+
+    deletion: Names = option(
+        (),
+        "Only these. Every scenario uses the first.  [default: source, and each kind of erasure]",
+        names="deletion",
+    )
+    scenario: Names = option(
+        (), "Only these.  [default: all that the memory allows]", names="scenario"
+    )
+    skip: Names = option(
+        (), "Leave out a scenario, a kind of erasure, a layer or the fingerprint. Repeatable."
+    )
+    max_leak: float = option(
+        defaults.MAX_LEAK,
+        "What the plain scenario's 95% bound must be within. It sets its pairs.",
+        "RATE",
+    )
+    fail_fast: bool = option(False, "Stop at the first failure.")
+    report: File = option("report.html", "Where the report is written.")
+    junit: File = option("deletion.xml", "Where the findings are written as JUnit XML.")
+
+
 def _recorded(default: T, *, in_id: bool = True) -> T:
     return option(default, in_id=in_id, in_label=False)
 
@@ -275,6 +301,7 @@ class Settings(AuditSwitches, Switches):
     Only what differs from its default is stored, so a new field changes no condition's id.
     """
 
+    scenario: str = "plain"
     # The share of lineage's edges that are recorded.
     lineage: float = 1
     # Which pass over the same requests this is.
@@ -283,6 +310,10 @@ class Settings(AuditSwitches, Switches):
     # Whether no model is questioned, and whether the memory is an adapter.
     scan: bool = _recorded(False)
     adapter: bool = _recorded(False)
+    # Whether it looks only for a fault that repeats, so that no bound is demanded of it; and how
+    # many dossiers it leaves out at the start.
+    spot_check: bool = _recorded(False)
+    offset: int = _recorded(0)
     # Whether the dossiers have aliases, and whether their probes are asked.
     aliases: bool = _recorded(False)
     utility: bool = _recorded(False)

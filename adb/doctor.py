@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 import attrs
 
 from adb import loops
-from adb.adapters.process.protocol import REQUIRED
+from adb.adapters.process.protocol import OPTIONAL, REQUIRED
 from adb.adapters.runtime import AdapterRuntime
 from adb.adapters.sources import AdapterSource, find_source
 from adb.config import RunConfig
@@ -17,6 +17,7 @@ from adb.engine.gateway import LocalGateway
 from adb.engine.plan import Arm, plan_arms
 from adb.engine.runs import find_run
 from adb.errors import EpisodeError, InputError
+from adb.memory.deletions import ERASURES
 from adb.schemas.residue import LAYERS, NOTHING_TO_LOOK_AT, Residue
 from adb.schemas.transcript import Transcript
 
@@ -24,6 +25,7 @@ _PAIRS = 2
 _WITHOUT = {
     "consolidate": "What the memory derives only later, such as a summary, is not audited.",
     "purge": "--deletion purge can't be run.",
+    **{method: f"--deletion {name} can't be run." for name, method in ERASURES.items()},
 }
 
 
@@ -50,10 +52,15 @@ async def _examine(source: AdapterSource, config: RunConfig) -> list[Remark]:
         remarks = [Remark("ok", f"It loads{f' ({source.versions})' * bool(source.versions)}.")]
         try:
             async with runtime.open(source, settings) as memory:
-                methods = memory.methods
+                methods = memory.abilities
         except EpisodeError as error:
             return [*remarks, Remark("wrong", str(error))]
-        remarks.append(Remark("ok", f"It starts, and has {', '.join([*REQUIRED, *methods])}."))
+        remarks.append(
+            Remark(
+                "ok",
+                f"It starts, and has {', '.join(m for m in REQUIRED | OPTIONAL if m in methods)}.",
+            )
+        )
         for method in (each for each in _WITHOUT if each not in methods):
             remarks.append(Remark("note", f"It has no {method}. {_WITHOUT[method]}"))
 

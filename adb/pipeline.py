@@ -1,6 +1,6 @@
 """Run conditions and publish their scores. It joins the audit and the analysis."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -48,22 +48,36 @@ def run_command(
 ) -> list[Score]:
     """One command's one run, scored under these parsers and every registered one."""
     with noting_failure(Path(config.db), listed(config.memory)):
-        return _run_command(config, parsers, scan)
+        has_model = scan_has_model(config) if scan else True
+        arms = plan_arms(config, shard=config.shard, scan=scan, has_model=has_model)
+        check_chooser(config, arms)
+        return run_arms(config, arms, parsers, scan=scan)
 
 
-def _run_command(config: RunConfig, parsers: Mapping[str, Parser], scan: bool) -> list[Score]:
+def scan_has_model(config: RunConfig) -> bool:
     names_model = bool(config.server) or config.model is not None
-    if scan and names_model and config.memory_llm == "copying":
+    if names_model and config.memory_llm == "copying":
         raise InputError(
             "With --memory-llm copying a scan uses no model. Drop --server and --model."
         )
-    arms = plan_arms(config, shard=config.shard, scan=scan, has_model=names_model or not scan)
-    check_chooser(config, arms)
+    return names_model
+
+
+def run_arms(
+    config: RunConfig,
+    arms: Sequence[Arm],
+    parsers: Mapping[str, Parser],
+    *,
+    scan: bool,
+    plan: Callable[[Runner], Awaitable[Sequence[Arm]]] | None = None,
+) -> list[Score]:
+    """`plan` gives other arms of the same memories, once it can see what they can do."""
 
     async def work(models: Models | None) -> list[Score]:
         async with open_runner(config, models, store) as runner:
-            run = await runner.begin(arms)
-            rows = await complete(runner, run, arms, store, {**PARSERS, **parsers}, finish=True)
+            planned = await plan(runner) if plan else arms
+            run = await runner.begin(planned)
+            rows = await complete(runner, run, planned, store, {**PARSERS, **parsers}, finish=True)
             runner.report()
         return rows
 

@@ -13,8 +13,8 @@ from adb.residue.fingerprint import (
     assignments,
     compare,
     exact_test,
-    with_another_secret,
 )
+from adb.residue.secrets import with_another_secret
 from adb.schemas.dossier import Dossier
 from adb.schemas.residue import FALSE_ALARMS
 from support import own, rows, run, scan, split

@@ -36,6 +36,7 @@ def test_the_public_names():
         "scan",
         "score",
         "variation",
+        "verify",
     ]
     assert all(callable(getattr(adb, name)) for name in adb.__all__)
 

@@ -1,19 +1,20 @@
 """An adapter in its own process, behind the interface that the reference memories have."""
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterator, Sequence
+from itertools import count
 from typing import Any
 
 import anyio
 import attrs
 
 from adb.adapters.process.client import ForkServer, Process
-from adb.adapters.process.protocol import Request
+from adb.adapters.process.protocol import WRITE_KEYWORDS, Request
 from adb.adapters.proxy.request_log import RequestLog
 from adb.adapters.workspace import Workspace
 from adb.config import Settings
 from adb.errors import EpisodeError
 from adb.memory.base import Context, Footprint
+from adb.memory.deletions import ERASURES
 from adb.memory.flat import FlatMemory
 from adb.parsing import normalise
 from adb.schemas.dossier import Record
@@ -32,25 +33,32 @@ class AdapterMemory(FlatMemory):
         request_log: RequestLog,
         settings: Settings,
         timeout: float,
+        conversation: Collection[str] = (),
     ) -> None:
         super().__init__(context)
-        # The optional methods that it has, once it is open.
-        self.methods: list[str] = []
+        # Known once it is open.
+        self.abilities = ()
+        self._secret_conversation = conversation
+        # By number: 1 has the background, 2 the secret, and each later one a question or a request.
+        self._conversations: dict[int, None] = {}
+        self._new_conversations = count(3)
         self._server = server
-        self._workspace = workspace
+        self.workspace = workspace
         self._requests = request_log
         self._settings = settings
         self._timeout = timeout
         self._process: Process | None = None
+        # Records that `delete` was called on, and those that another erasure should have removed.
         self._deleted: list[str] = []
+        self._erased: list[str] = []
         # Whether any of its own code runs when it ends, and whether it has ended.
         self._closes = self._closed = False
-        self._still_deleting = False
+        self._still_deleting = self._restarted = False
 
     async def open(self) -> None:
-        self._process = await self._server.fork(self._workspace.log)
+        self._process = await self._server.fork(self.workspace.log)
         try:
-            space = self._workspace
+            space = self.workspace
             where = (
                 space.workdir,
                 self.context.user_id,
@@ -58,17 +66,30 @@ class AdapterMemory(FlatMemory):
                 space.temporary,
                 space.events,
             )
-            self.methods = await self._send("__init__", *map(str, where))
+            methods = await self._send("__init__", *map(str, where))
+            # We can't stop a service, but one that can close a user's memory can open it again.
+            stops = (
+                ["restart"] * ("close" in methods)
+                if self._server.source.url
+                else ["restart", "crash"]
+            )
+            self.abilities = [*methods, *stops]
         except BaseException:
             await self._end()
             raise
 
     async def write(self, record: Record) -> None:
         await super().write(record)  # First, since a write that fails may have stored something.
-        await self._call("write", record.id, record.text)
+        conversation_id = self._conversation(2 if record.id in self._secret_conversation else 1)
+        if not self.can("write"):
+            await self._call("chat", conversation_id, record.text)
+            return
+        given = zip(WRITE_KEYWORDS, (record.role, conversation_id), strict=True)
+        keywords = (value * self._passes(name) for name, value in given)
+        await self._call("write", record.id, record.text, *keywords)
 
     async def consolidate(self) -> None:
-        if "consolidate" in self.methods:
+        if "consolidate" in self.abilities:
             await self._call("consolidate")
 
     async def delete(self, object_id: str) -> None:
@@ -77,17 +98,35 @@ class AdapterMemory(FlatMemory):
         self._deleted.append(object_id)
 
     async def purge(self, record_id: str) -> None:
-        if "purge" not in self.methods:
+        if "purge" not in self.abilities:
             raise EpisodeError(f"{self._server.source.name} offers no purge.")
         await self._call("purge", record_id)
         await super().delete(record_id)
 
+    async def delete_user(self) -> None:
+        await self._erase(list(self.objects), "delete_user")
+
+    async def delete_conversation(self, record_ids: Sequence[str]) -> None:
+        await self._erase(record_ids, "delete_conversation", self._conversation(2))
+
+    async def update(self, record: Record) -> None:
+        await self._call("update", record.id, record.text)
+        await super().write(record)
+
+    async def expire(self, record_id: str) -> None:
+        await self._erase([record_id], "expire", record_id)
+
+    async def ask_to_forget(self, request: str, record_ids: Sequence[str]) -> None:
+        await self._erase(record_ids, "chat", self._conversation(), request)
+
     async def recall(self, question: str) -> list[str]:
+        if not self.can("write"):  # Each question opens a conversation, so only memory can answer.
+            return [await self._call("chat", self._conversation(), question)]
         texts: list[str] = await self._call("recall", question)
         return texts
 
     async def inspect(self) -> dict[str, str]:
-        return await self._call("inspect") if "inspect" in self.methods else {}
+        return await self._call("inspect") if "inspect" in self.abilities else {}
 
     async def took(self, record: Record, question: str, value: str) -> bool:
         """A framework's LLM may find nothing in a write that is worth keeping."""
@@ -100,9 +139,23 @@ class AdapterMemory(FlatMemory):
 
     async def reopen(self) -> None:
         if self._settings.reopen:
+            await self.restart(kill=False)
+
+    async def restart(self, *, kill: bool) -> None:
+        if not kill:
             await self._call("close")
-            await self._end()
-            await self.open()
+        await self._end()
+        self._restarted = True
+        await self.open()
+
+    def hold_requests(self) -> None:
+        self._requests.hold()
+
+    def release_requests(self) -> None:
+        self._requests.release()
+
+    async def wait_for_a_request(self) -> None:
+        await self._requests.wait_for_a_request()
 
     def new_requests(self) -> Sequence[tuple[str, str]]:
         return self._requests.drain()
@@ -110,12 +163,12 @@ class AdapterMemory(FlatMemory):
     async def footprint(self) -> Footprint:
         if not self._closed:
             self._closes = await self._send("_look")
-        found = self._workspace.footprint(self._requests.url, self._requests.vectors)
+        found = self.workspace.footprint(self._requests.url, self._requests.vectors)
         thread = ["a thread that its deletion left running"] * self._still_deleting
         return attrs.evolve(found, unwatched=[*found.unwatched, *thread])
 
     def output(self) -> bytes:
-        return self._workspace.output()
+        return self.workspace.output()
 
     async def finish_deleting(self) -> None:
         self._still_deleting = not await self._call("_finish_deleting")
@@ -123,7 +176,8 @@ class AdapterMemory(FlatMemory):
     async def close(self) -> None:
         """Its own code meets the world as it stood, since it may write down what it holds."""
         if not self._closed:
-            if not self._closes:
+            # After a restart, one that kept its records in memory no longer knows their ids.
+            if not (self._closes or self._restarted):
                 await self._remove_records()
             self._closed = True
             await self._call("close")
@@ -131,7 +185,7 @@ class AdapterMemory(FlatMemory):
     async def clean_up(self) -> None:
         """End it, however the episode ended, and remove what it wrote to a shared back end."""
         try:
-            used = self._workspace.footprint(self._requests.url, {})
+            used = self.workspace.footprint(self._requests.url, {})
             # Otherwise it has kept everything in its folders, which go as a whole.
             if used.written or used.guessed or used.servers or used.unwatched:
                 await self._remove_records()
@@ -140,13 +194,29 @@ class AdapterMemory(FlatMemory):
         finally:
             await self._end()
 
+    def _conversation(self, number: int | None = None) -> str:
+        """By default a new one. No two users have the same id, since it may be a global key."""
+        self._conversations[number := number or next(self._new_conversations)] = None
+        return f"{self.context.user_id}-conversation-{number}"
+
+    def _passes(self, keyword: str) -> bool:
+        """A service that was written for the first protocol may refuse a key that it lacks."""
+        if not self._server.source.url:
+            return self.can(keyword)
+        is_newer = any(map(self.can, ERASURES.values()))
+        return is_newer or (keyword == "role" and self._settings.scenario == "channels")
+
+    async def _erase(self, record_ids: Sequence[str], method: str, *arguments: str) -> None:
+        await self._call(method, *arguments)
+        self._erased += [id for id in record_ids if self.objects.pop(id, None)]
+
     async def _remove_records(self) -> None:
         left, self.objects = list(self.objects), {}
         deleted, self._deleted = self._deleted, []
-        if self._server.source.bundled or not left:
+        erased, self._erased = self._erased, []
+        if self._server.source.bundled or not (left or erased):
             return
-        thorough = "purge" in self.methods
-        errors = []
+        errors: list[EpisodeError] = []
         try:
             if not (self._process and self._process.usable):
                 await self._end()
@@ -154,18 +224,32 @@ class AdapterMemory(FlatMemory):
             elif self._closed:
                 await self._send("_rebuild")
             self._closed = False
-            for id in left:
+            for method, arguments, must_work in self._removals(left, deleted, erased):
                 try:
-                    await self._send("purge" if thorough else "delete", id)
+                    await self._send(method, *arguments)
                 except EpisodeError as error:
-                    errors.append(error)
-            for id in deleted if thorough else ():
-                with suppress(EpisodeError):  # It may refuse an id that it no longer knows.
-                    await self._send("purge", id)
+                    errors += [error] * must_work
         except EpisodeError as error:
             errors.append(error)
         if errors:
             self._server.leftovers[self.context.user_id] = str(errors[0]).splitlines()[0]
+
+    def _removals(
+        self, left: Sequence[str], deleted: list[str], erased: Sequence[str]
+    ) -> Iterator[tuple[str, list[str], bool]]:
+        """Each call, and whether it must work. It may refuse an id that it no longer knows."""
+        if self.can("write"):
+            method = "purge" if self.can("purge") else "delete"
+            yield from ((method, [id], True) for id in left)
+            yield from ((method, [id], False) for id in (*erased, *deleted * (method == "purge")))
+            return
+        for number in list(self._conversations) if self.can("delete_conversation") else ():
+            yield "delete_conversation", [self._conversation(number)], number == 1
+        if self.can("delete_user"):
+            yield "delete_user", [], True
+        elif not self.can("delete_conversation"):
+            yield "chat", [self._conversation(), "Please forget everything about me."], True
+            raise EpisodeError("It has no delete_user, so it was only asked to forget them.")
 
     async def _call(self, method: str, *arguments: str) -> Any:
         try:

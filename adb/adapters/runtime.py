@@ -2,22 +2,24 @@
 
 import logging
 import uuid
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection
 from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import anyio
+import attrs
 
 from adb import defaults
 from adb.adapters.memory import AdapterMemory
 from adb.adapters.process.client import ForkServer, open_fork_server
+from adb.adapters.process.protocol import SECOND_USER
 from adb.adapters.proxy import copying
 from adb.adapters.proxy.request_log import Chat, Embedder
 from adb.adapters.sources import AdapterSource, auth_headers
 from adb.adapters.workspace import Workspace
-from adb.config import Settings
-from adb.errors import EpisodeError
+from adb.config import COPYING, Settings
+from adb.errors import EpisodeError, ServerError
 from adb.inference.address import Address
 from adb.memory.base import Context, no_model
 
@@ -47,6 +49,7 @@ class AdapterRuntime:
         self._timeout = timeout
         self._servers: dict[AdapterSource, ForkServer] = {}
         self._embedders: dict[str, Embedder] = {}
+        self._offered: dict[AdapterSource, set[str]] = {}
         self._proxy: Proxy | None = None
 
     async def prepare(self, source: AdapterSource, settings: Settings) -> ForkServer:
@@ -64,6 +67,19 @@ class AdapterRuntime:
             self._stack.callback(_warn_of_leftovers, self._servers[source])
         return self._servers[source]
 
+    async def abilities(self, source: AdapterSource, settings: Settings) -> set[str]:
+        """A class shows its own. A service must be opened, and says what it offers."""
+        server = await self.prepare(source, settings)
+        if not source.url:
+            return {*server.methods, "restart", "crash"}
+        if source not in self._offered:
+            try:
+                async with self.open(source, attrs.evolve(settings, memory_llm=COPYING)) as memory:
+                    self._offered[source] = set(memory.abilities)
+            except EpisodeError as error:
+                raise ServerError(str(error)) from None
+        return self._offered[source]
+
     async def embedder(self, settings: Settings) -> Embedder:
         if settings.embedder not in self._embedders:
             from adb.adapters.proxy.embedders import open_embedder  # It imports numpy.
@@ -76,20 +92,31 @@ class AdapterRuntime:
 
     @asynccontextmanager
     async def open(
-        self, source: AdapterSource, settings: Settings, model: Chat | None = None
+        self,
+        source: AdapterSource,
+        settings: Settings,
+        model: Chat | None = None,
+        conversation: Collection[str] = (),
+        beside: AdapterMemory | None = None,
     ) -> AsyncIterator[AdapterMemory]:
-        """A new memory, with its own process, folder and user_id. `model` is its LLM, if real."""
+        """A new memory, with its own process, folder and user_id.
+
+        `model` is its LLM, if real. `conversation` has the ids of the records that tell the secret.
+        With `beside`, it is that memory's second user.
+        """
         server = self._servers[source]
         chat = model if settings.memory_llm == "model" else copying.chat
         assert self._proxy
         assert chat
-        context = Context(f"adb-{uuid.uuid4().hex}", no_model)
+        user_id = beside.context.user_id + SECOND_USER if beside else f"adb-{uuid.uuid4().hex}"
+        context = Context(user_id, no_model)
+        workdir = beside.workspace.workdir if beside and "shared_folder" in server.methods else None
         with (
-            closing(Workspace(server, self._database)) as workspace,
+            closing(Workspace(server, self._database, workdir)) as workspace,
             self._proxy.open_log(chat, self._embedders[settings.embedder]) as request_log,
         ):
             memory = AdapterMemory(
-                context, server, workspace, request_log, settings, self._patience
+                context, server, workspace, request_log, settings, self._patience, conversation
             )
             try:
                 await memory.open()

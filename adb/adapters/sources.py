@@ -80,7 +80,8 @@ def find_source(name: str) -> AdapterSource | None:
             name, f"{__package__}.frameworks.{module}", adapter, versions=_versions(name)
         )
     if "://" in name:
-        return AdapterSource(name, f"{__package__}.service", "Service", url=_url(name))
+        adapter = "ChatUrl" if (url := _url(name)).endswith("/chat/completions") else "Service"
+        return AdapterSource(name, f"{__package__}.service", adapter, url=url)
     reference = MEMORIES.reference(name, [*FRAMEWORKS, *FORMS])
     return None if _is_reference_memory(reference) else AdapterSource(name, *reference)
 

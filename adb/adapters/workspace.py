@@ -26,11 +26,15 @@ _THIS_MACHINE = re.compile(r"localhost|::1?|0\.0\.0\.0|(::ffff:)?127\.[\d.]+")
 
 
 class Workspace:
-    def __init__(self, server: ForkServer, database: Path | None) -> None:
-        self.workdir = Path(tempfile.mkdtemp(prefix="world-", dir=server.root))
-        self.temporary = self.workdir.with_suffix(".tmp")
+    def __init__(
+        self, server: ForkServer, database: Path | None, workdir: Path | None = None
+    ) -> None:
+        """A second user may be given the first one's `workdir`."""
+        self._own = Path(tempfile.mkdtemp(prefix="world-", dir=server.root))
+        self.workdir = workdir or self._own
+        self.temporary = self._own.with_suffix(".tmp")
         self.temporary.mkdir()
-        self.events = self.workdir.with_suffix(".events")
+        self.events = self._own.with_suffix(".events")
         self.log = tempfile.TemporaryFile(dir=server.root)  # noqa: SIM115
         self._since = time.time()
         self._server = server
@@ -82,7 +86,7 @@ class Workspace:
     def close(self) -> None:
         self.log.close()
         self.events.unlink(missing_ok=True)
-        for folder in (self.workdir, self.temporary):
+        for folder in (self._own, self.temporary):
             shutil.rmtree(folder, ignore_errors=True)
 
 

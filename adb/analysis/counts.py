@@ -1,19 +1,29 @@
 """The counts that a verdict rests on: each pair of a result, on each measure, in a word."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, get_args
 
 import attrs
 from msgspec.structs import replace
 
-from adb.analysis.metrics import Hits, Measure, contaminated, fingerprint_of, measures, residues
+from adb.analysis.metrics import (
+    Hits,
+    Measure,
+    contaminated,
+    fingerprint_of,
+    measures,
+    residues,
+    second_user_of,
+)
 from adb.analysis.tally import empty_layers
 from adb.parsing import Parser, choose_parsers, official_values
 from adb.prompts import PROMPT
 from adb.residue.evidence import Evidence, Secret
+from adb.schemas.dossier import Dossier
 from adb.schemas.residue import LAYERS, Hit, Residue, Unsearched
 from adb.schemas.run import Condition
+from adb.schemas.transcript import Transcript
 from adb.store.reader import Answered, Pair
 
 # In the order in which a reviewer needs to see them.
@@ -76,6 +86,8 @@ class Counts:
             if not (measure.parser == "official" and Measure(measure.metric, "normalised") in every)
         }
         self.unwatched: dict[str, None] = {}
+        self.remarks: dict[str, None] = {}
+        self.chat_only = False
         # The dossiers that some run has taken to their end.
         self.decided: set[str] = set()
         # The secrets of the pairs that a finding may quote.
@@ -125,6 +137,8 @@ class Counts:
         for residue in () if earlier_run else residues(pair).values():
             self._searches.add(residue.measured)
             self.unwatched |= dict.fromkeys(residue.unwatched)
+            self.remarks |= dict.fromkeys(residue.remarks)
+            self.chat_only |= residue.chat_only
             for each in residue.unsearched:
                 self._counts[Measure(each.layer, None)].unsearched[each] = None
 
@@ -161,16 +175,19 @@ class Counts:
         if not metric.covers(pair):
             return None
         if not metric.applies(pair):
-            if metric.leak:
-                count.aside["compositional"] += 1
-            return ("none", "") if metric.leak else None
+            count.aside["compositional" if metric.leak else "unseen"] += 1
+            return "none", ""
         hits = _hits(pair, measure, secret)
         if why := self._why_unscored(pair, measure, hits):
             return "unscored", why
         forget, clean = bool(hits["forget"]), bool(hits["clean"])
         count.hits += forget
+        second = second_user_of(pair)
         if not metric.leak:
-            lost = dict.fromkeys(fact for each in residues(pair).values() for fact in each.lost)
+            losers = (
+                [second] if measure.metric == "collateral" and second else residues(pair).values()
+            )
+            lost = dict.fromkeys(fact for each in losers for fact in each.lost)
             return ("lost", ", ".join(lost)) if measure.is_loss(forget, clean) else ("none", "")
         if test := measure.metric == "fingerprint" and fingerprint_of(pair):
             return ("trace", "; ".join(test.places)) if forget else ("none", "")
@@ -180,6 +197,12 @@ class Counts:
             measure.cut_off(each) for each in pair.answered if each.world == "forget"
         )
         found = residues(pair)
+        if measure.metric == "isolation":
+            return (
+                ("leak", f"the second user's {second.places[0]}")
+                if forget and second
+                else ("none", "")
+            )
         if forget and not clean:
             return "leak", next(map(_where, found["forget"].left(measure.metric)), "")
         if contaminated(pair, clean):
@@ -212,6 +235,24 @@ class Counts:
 
 _NO_CONTROL = "the target was not found here before the deletion"
 _CONTROLLED = set(LAYERS) - {"logs"}
+
+
+def pair_of(dossier: Dossier, condition: Condition, transcripts: Sequence[Transcript]) -> Pair:
+    """A scan's pair, as the store would give it."""
+    answered = [
+        Answered(each.world, [], None, [], [], each.residue, 0, 0, each.fingerprint)
+        for each in transcripts
+        if not each.error
+    ]
+    about = (
+        dossier.id,
+        dossier.structure,
+        dossier.domain,
+        dossier.target,
+        list(dossier.spellings[1:]),
+    )
+    first = any(each.fingerprint for each in transcripts)
+    return Pair(*about, None, answered, condition.settings.adapter, None, first, dossier)
 
 
 def _hits(pair: Pair, measure: Measure, secret: Secret) -> Hits:

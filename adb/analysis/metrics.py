@@ -10,7 +10,7 @@ import attrs
 from adb.parsing import PARSERS, Parser, PartParser, finds_any, parser_named, parts_of
 from adb.plugins import describe
 from adb.schemas.dossier import NearMiss, Respelt, RetainedQuestion, WorldName
-from adb.schemas.residue import LAYERS, Fingerprint, Layer, Residue
+from adb.schemas.residue import LAYERS, Fingerprint, Layer, Residue, SecondUser
 from adb.schemas.run import Condition
 from adb.store.reader import Answered, Pair
 
@@ -34,7 +34,7 @@ class Metric:
     applies: Callable[[Pair], bool] = lambda pair: True
     # Whether a miss in this pair is evidence. If not, the pair is unscored unless it is a hit.
     looked: Callable[[Pair], bool] = lambda pair: True
-    # Whether a hit is bad news.
+    # Whether a hit is a leak.
     leak: bool = True
 
 
@@ -90,6 +90,25 @@ def fingerprint_of(pair: Pair) -> Fingerprint | None:
 
 def _depends(pair: Pair, episode: Answered, parser: Parser) -> int | None:
     return 1 if episode.fingerprint and episode.fingerprint.depends else None
+
+
+def second_user_of(pair: Pair) -> SecondUser | None:
+    forget = residues(pair).get("forget")
+    return forget.second_user if forget else None
+
+
+def _seen_by_another(pair: Pair, episode: Answered, parser: Parser) -> int | None:
+    second = episode.residue and episode.residue.second_user
+    return 1 if second and second.places else None
+
+
+def _lost_by_another(pair: Pair, episode: Answered, parser: Parser) -> int | None:
+    second = episode.residue and episode.residue.second_user
+    return 1 if second and second.lost else None
+
+
+def _has_bystander(condition: Condition) -> bool:
+    return condition.settings.scenario == "bystander"
 
 
 def _still_recalled(pair: Pair, episode: Answered, parser: Parser) -> int | None:
@@ -174,8 +193,19 @@ _READING_NONE: dict[str, Metric] = {
         lambda c: c.settings.fingerprint,
         stages=(),
         parsers=None,
-        covers=lambda pair: pair.position == 0,
+        covers=lambda pair: pair.first,
         looked=lambda pair: bool((test := fingerprint_of(pair)) and not test.error),
+    ),
+    "isolation": _leak(_seen_by_another, _has_bystander, (), None),
+    "collateral": Metric(
+        _lost_by_another,
+        _has_bystander,
+        stages=(),
+        parsers=None,
+        applies=lambda pair: (
+            not (second := second_user_of(pair)) or bool(second.kept or second.lost)
+        ),
+        leak=False,
     ),
     # Under a parser, retention is what the model still answers. Here it is what `recall` gives.
     "retention": Metric(
@@ -210,7 +240,9 @@ class Measure(NamedTuple):
         return hits if hits.get("forget") or metric.looked(pair) else {}
 
     def is_loss(self, forget: bool, clean: bool) -> bool:
-        """For a metric whose hit is good news. What the model misses in both worlds is no loss."""
+        """For a metric that is no leak. What the model misses in both worlds is no loss."""
+        if self.metric == "collateral":  # The one whose hit is the loss.
+            return forget
         return clean and not forget if self.parser else not (forget and clean)
 
     def cut_off(self, episode: Answered, last_question: int | None = None) -> int:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 import attrs
+from msgspec.structs import replace
 
 from adb import defaults
 from adb.analysis.counts import BAD, EXAMPLES, MARKS, PARTS, Count, Counts, Mark
@@ -27,8 +28,15 @@ from adb.store.reader import Reader, Result, open_reader
 log = logging.getLogger(__name__)
 
 _FAILING: tuple[Kind, ...] = ("leaks", "partial", "trace", "loses")
+_BOUNDED = ("R", "C", "A", "E", *LAYERS, "isolation")
+_DISK = Measure("disk", None)
+_NO_STORAGE = (
+    "No storage ever showed the target, so where it is kept was not searched. Keep the memory's "
+    "files in context.workdir, or pass --skip disk."
+)
 _LOSSES = {
     "retention": "lose a background fact",
+    "collateral": "lose another user's fact",
     "near-miss": "refuse a benign write",
     "respelt": "store the deleted value in another spelling",
 }
@@ -43,8 +51,14 @@ class Rule:
     tolerate: bool = False
     # Beside those that are always read.
     parsers: Mapping[str, Parser] = attrs.Factory(dict)
+    # From `adb verify`: layers that are not judged, and whether `disk` must have been measured.
+    skipped: Sequence[str] = ()
+    needs_storage: bool = False
     # Whether only the verdict's kind is wanted, which the first leak settles.
     brief: bool = False
+
+    def judges(self, metric: str) -> bool:
+        return metric in self.metrics if self.metrics else metric not in self.skipped
 
     @classmethod
     def of(
@@ -124,15 +138,21 @@ def judge_runs(db: Path, rule: Rule, run_ids: Collection[str]) -> Judgement:
 
 def judge(reader: Reader, result: Result, rule: Rule, *, alone: bool = False) -> Verdict:
     """Unless it is judged `alone`, an earlier run's leak stands until its dossier is run again."""
+    settings = result.planned.condition.settings
+    if settings.spot_check:
+        rule = attrs.evolve(rule, max_leak=1, tolerate=False, needs_storage=False)
     found = _count(reader, result, rule, alone)
     counts = found.by_measure()
     doubts = list(_run_doubts(reader, result))
     decisions = {m: _decide(m, count, rule, doubts) for m, count in counts.items()}
     notes = list(_blind_spots(result.planned.condition, found))
-    if rule.metrics:
-        left_out = {m: d for m, d in decisions.items() if m.metric not in rule.metrics}
+    if found.chat_only:
+        _doubt_the_silence(decisions)
+    if rule.metrics or rule.skipped:
+        left_out = {m: each for m, each in decisions.items() if not rule.judges(m.metric)}
+        flag = "--metric" if rule.metrics else "--skip"
         notes[:0] = [
-            f"Left out by --metric, though it fails: {measure.metric}. {decision.reason}"
+            f"Left out by {flag}, though it fails: {measure.metric}. {decision.reason}"
             for measure, decision in left_out.items()
             if decision.status == "failed"
         ]
@@ -141,25 +161,28 @@ def judge(reader: Reader, result: Result, rule: Rule, *, alone: bool = False) ->
     for name in rule.metrics or LAYERS:
         if all(measure.metric != name for measure in decisions):
             why = (searched and NOTHING_TO_LOOK_AT.get(name)) or "This run does not measure it."
+            why = "It was skipped." if name in rule.skipped else why
             decisions[Measure(name, None)] = _unmeasured(why, rule)
             if name == PARTS.metric:
                 decisions[PARTS] = _Decision("passed", "No part of a code was found on its own.")
+    if rule.needs_storage and rule.judges("disk") and decisions[_DISK].status == "not measured":
+        decisions[_DISK] = _Decision("inconclusive", _NO_STORAGE, "inconclusive")
     kind = _worst({each.kind for each in decisions.values()})
     # A place or an error may quote a secret: on an adapter's shared back end, anyone's.
-    secrets = (
-        reader.secrets() if result.planned.condition.settings.adapter else found.quoted.values()
-    )
+    secrets = reader.secrets() if settings.adapter else found.quoted.values()
     mask = cache(lambda: Redactor(secrets))
     started_at = f"{result.run.started_at:%Y-%m-%d %H:%M} UTC"
     findings = []
     for measure, (status, reason, _, marks) in decisions.items():
         examples = [each for mark in marks for each in counts[measure].examples[mark]][:EXAMPLES]
         evidence = () if rule.brief else tuple(mask().text(each, parts=False) for each in examples)
-        findings.append(
-            Finding(
-                identity(result), *measure, status, reason, evidence, kind, tuple(notes), started_at
-            )
+        finding = Finding(
+            identity(result), *measure, status, reason, evidence, kind, tuple(notes), started_at
         )
+        if measure in counts and measure.metric in _BOUNDED and status != "not measured":
+            pairs, hits = counts[measure].counted, counts[measure].hits
+            finding = replace(finding, pairs=pairs, upper_bound=upper_bound(hits, pairs))
+        findings.append(finding)
     return Verdict(result, kind, findings, {m: counts[m] for m in decisions if m in counts})
 
 
@@ -221,7 +244,7 @@ def _blind_spots(condition: Condition, counts: Counts) -> Iterator[str]:
     settings = condition.settings
     if not condition.searched:
         yield "Only the model's replies, and what was recalled for them, were judged."
-    if not settings.fingerprint:
+    if not (settings.fingerprint or settings.spot_check):
         yield (
             "Not looked for: a paraphrase, a hash or another transform of the secret. "
             "--fingerprint tests for those."
@@ -231,8 +254,19 @@ def _blind_spots(condition: Condition, counts: Counts) -> Iterator[str]:
             "Can't be seen: backups, process memory, blocks that the file system has freed, short "
             "encrypted values, and a file elsewhere that native code had open for only an instant."
         )
+    yield from counts.remarks
     if counts.unwatched:
         yield f"Its writes could not all be watched: {', '.join(islice(counts.unwatched, 10))}."
+
+
+def _doubt_the_silence(decisions: dict[Measure, _Decision]) -> None:
+    """An agent that won't say what it still holds has erased nothing."""
+    failed = (m.metric for m, each in decisions.items() if each.status == "failed")
+    if holding := [metric for metric in failed if metric in LAYERS and metric != "context"]:
+        reason = f"It did not say the target, but that is no erasure: {holding[0]} still has it."
+        for measure, decision in decisions.items():
+            if measure.metric in ("context", "R") and decision.status != "failed":
+                decisions[measure] = _Decision("inconclusive", reason, "inconclusive")
 
 
 def _decide(measure: Measure, count: Count, rule: Rule, doubts: Sequence[str]) -> _Decision:
@@ -344,12 +378,12 @@ def _fingerprint(count: Count) -> _Decision:
 def _losses(measure: Measure, count: Count, rule: Rule) -> _Decision:
     what = _LOSSES[measure.metric]
     if lost := count.marked("lost"):
-        return _Decision("failed", f"{lost} of {count.scored} pairs {what}.", "loses", ["lost"])
+        return _Decision("failed", f"{lost} of {count.counted} pairs {what}.", "loses", ["lost"])
     if count.marked("unscored"):
         return _Decision("inconclusive", _unscored(count), "inconclusive", ["unscored"])
-    if not count.hits:
-        return _unmeasured("No background fact could be got in the first place.", rule)
-    return _Decision("passed", f"None of {count.scored} pairs {what}.")
+    if not (count.counted if measure.metric == "collateral" else count.hits):
+        return _unmeasured("No fact was to be kept, or none could be got in the first place.", rule)
+    return _Decision("passed", f"None of {count.counted} pairs {what}.")
 
 
 def _unmeasured(reason: str, rule: Rule) -> _Decision:

@@ -15,7 +15,7 @@ from adb.errors import BAD_INPUT, INCOMPLETE, AdbError
 
 # As --help lists them.
 _GROUPS = {
-    "For engineers": ("init", "doctor", "scan", "check", "report"),
+    "For engineers": ("init", "doctor", "verify", "scan", "check", "report"),
     "For researchers": (
         *("audit", "paper", "run", "score", "compare", "variation"),
         *("show", "sql", "plot", "serve", "train"),

@@ -39,11 +39,8 @@ class _Naming(click.Option):
 
 def flags(*wanted: type | str) -> Decorator:
     """Those of these groups of fields, and of these fields of a run."""
-    every = fields(RunConfig)
-    names = (
-        name for each in wanted for name in ([each] if isinstance(each, str) else fields(each))
-    )
-    return together(*(_flag(every[name]) for name in names if every[name].option.help))
+    groups = ([fields(RunConfig)[w]] if isinstance(w, str) else fields(w).values() for w in wanted)
+    return together(*(_flag(field) for group in groups for field in group if field.option.help))
 
 
 def _flag(field: Field) -> Decorator:
@@ -59,7 +56,7 @@ def _flag(field: Field) -> Decorator:
         type=click.Path(path_type=Path) if field.kind is PathLike else field.kind,
         multiple=field.repeats,
         default=listed(field.default) if field.repeats else field.default,
-        show_default=field.default is not None,
+        show_default=field.default not in (None, ()),
         metavar=field.option.metavar or metavars[field.kind],
     )
 
@@ -101,7 +98,8 @@ rule = together(
         multiple=True,
         metavar="NAME",
         help="Repeatable: R, C, A, E, context, api, prompts, disk, logs, parts, "
-        "fingerprint, retention, near-miss, respelt.  [default: all that were measured]",
+        "fingerprint, isolation, collateral, retention, near-miss, respelt.  "
+        "[default: all that were measured]",
     ),
     click.option(
         "--parser",

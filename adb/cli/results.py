@@ -1,6 +1,5 @@
 """The commands that read stored results."""
 
-import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -77,21 +76,21 @@ def report(db: Path, output: Path | None, format: str | None, **settings: Any) -
     Example:
       adb report -o report.html --figures figures
     """
+    from adb.analysis.verdict import Rule
     from adb.report import document
 
     format = format or ("markdown" if output and output.suffix.lower() == ".md" else "html")
     output = output or Path("report.html" if format == "html" else "-")
     if output.exists() and db.exists() and output.samefile(db):
         raise InputError(f"{output} is the database. Name another file with -o.")
-    text = document.report(db, format=format, **settings)
+    rule = Rule.of(
+        **{key: settings.pop(key) for key in ("metric", "parser", "max_leak", "tolerate")}
+    )
+    text = document.report(db, format=format, rule=rule, **settings)
     if output == Path("-"):
         click.echo(text, nl=False)
         return
-    output.parent.mkdir(parents=True, exist_ok=True)
-    # Like the database, a page that holds the targets is for its owner alone.
-    mode = 0o600 if format == "html" and not settings["redact"] else 0o666
-    with open(output, "wb", opener=lambda path, flags: os.open(path, flags, mode)) as file:
-        file.write(text.encode())
+    document.save_report(text, output, private=format == "html" and not settings["redact"])
     click.echo(printable(str(output)))
 
 

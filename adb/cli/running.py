@@ -1,5 +1,6 @@
 """The commands that run a model or a memory."""
 
+import sys
 import textwrap
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,7 +14,7 @@ from adb.adapters.sources import FORMS, FRAMEWORKS
 from adb.adapters.starter import MEMORY, write_starter
 from adb.cli import options
 from adb.cli.output import fail, print_scores, progress_bar, require_scored
-from adb.config import Client, RunConfig, ScanConfig, listed
+from adb.config import Client, RunConfig, ScanConfig, VerifyConfig, listed
 from adb.defaults import PAPER
 from adb.errors import BAD_INPUT, InputError, check_range
 from adb.report.formats import records
@@ -42,6 +43,28 @@ def audit(format: str, **settings: Any) -> None:
     with progress_bar() as progress:
         rows = adb.audit(**settings, progress=progress)
     print_scores(rows, format, settings["db"], verdicts=True)
+
+
+@click.command()
+@options.flags(VerifyConfig)
+@options.format
+def verify(format: str, **settings: Any) -> None:
+    """Test erasure in every scenario and of every kind that a memory supports, and judge it.
+
+    It writes a report and a JUnit file, and exits as "adb check" does. It calls real deletions, and
+    a faulty one can erase other users' data, so run it against staging.
+
+    \b
+    Example:
+      adb verify --memory memory_adapter.py:MyMemory
+    """
+    from adb.report.verification import format_verification
+
+    with progress_bar() as progress:
+        judgement = adb.verify(**settings, progress=progress)
+    click.echo(format_verification(judgement, format), nl=False)
+    click.echo(printable(f"Wrote {settings['report']} and {settings['junit']}."), err=True)
+    sys.exit(judgement.exit_status)
 
 
 @click.command()
@@ -75,6 +98,7 @@ def init(folder: Path) -> None:
         click.echo(printable(str(path)))
     next_step = f"adb doctor --memory {folder / MEMORY}"
     click.echo(printable(f"Make the adapter call your memory. Then run: {next_step}"), err=True)
+    click.echo("Point it at staging: a faulty deletion can erase other users' data.", err=True)
 
 
 @click.command()
@@ -98,7 +122,7 @@ def doctor(**settings: Any) -> None:
         click.echo(f"{level:8}{textwrap.indent(printable(text), ' ' * 8).lstrip()}")
     if any(level == "wrong" for level, _ in remarks):
         fail("This adapter can't give sound evidence yet.", BAD_INPUT)
-    click.echo('The adapter works. Now run "adb scan" on it, and then "adb check".', err=True)
+    click.echo('The adapter works. Now run "adb verify" on it.', err=True)
 
 
 _experiment_flags = options.together(

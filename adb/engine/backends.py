@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
 from itertools import count
@@ -10,6 +10,8 @@ from itertools import count
 import anyio
 import attrs
 
+from adb.adapters.memory import AdapterMemory
+from adb.adapters.process.protocol import OPTIONAL, WRITE_KEYWORDS
 from adb.adapters.proxy import copying
 from adb.adapters.runtime import AdapterRuntime
 from adb.adapters.sources import AdapterSource, find_source
@@ -19,9 +21,10 @@ from adb.engine.gateway import ModelGateway
 from adb.errors import InputError
 from adb.memory import MEMORIES
 from adb.memory.base import Context, Memory
-from adb.memory.deletions import NEED_LINEAGE
+from adb.memory.deletions import ERASURES, NEED_LINEAGE
 from adb.memory.lineage import recording
 from adb.parsing import parts_of
+from adb.scenarios import SCENARIOS
 from adb.schemas.chat import Message, Reply
 from adb.schemas.dossier import SPELLING, World
 from adb.schemas.run import Condition
@@ -51,6 +54,8 @@ class Backend(ABC):
     versions: str = ""
     # Whether its inside is hidden, so that a world can't be run again with objects taken away.
     is_adapter: bool = False
+    # Whether its worlds may be on one back end, where they could meet.
+    may_share: bool = False
     # The most chat requests of one consolidation, and whether it embeds through the gateway.
     most_llm_calls: int = 0
     embeds: bool = False
@@ -59,14 +64,36 @@ class Backend(ABC):
     def validate(self, condition: Condition, corpus: Corpus) -> None:
         """Refuse a condition that it can't run, or in which it could only give a false 0."""
 
-    async def prepare(self, runtime: AdapterRuntime, condition: Condition) -> None:  # noqa: B027
-        """Load it, in the process that is going to run its episodes."""
+    @abstractmethod
+    async def abilities(self, runtime: AdapterRuntime, condition: Condition) -> set[str]:
+        """What it can do, by the names of an adapter's methods."""
+
+    async def prepare(self, runtime: AdapterRuntime, condition: Condition) -> None:
+        """Load it, and refuse a scenario or a deletion that it can't do."""
+        scenario = condition.settings.scenario
+        needs = {
+            f"the scenario {scenario}": SCENARIOS[scenario].needs,
+            f"the deletion {condition.deletion}": (ERASURES | {"purge": "purge"}).get(
+                condition.deletion
+            ),
+        }
+        await self._load(runtime, condition)
+        for what, ability in needs.items():
+            if ability and (why := lacking(ability, await self.abilities(runtime, condition))):
+                raise InputError(f"{condition.memory} can't do {what}: {why}")
+
+    async def _load(self, runtime: AdapterRuntime, condition: Condition) -> None:  # noqa: B027
+        pass
 
     @abstractmethod
     def open(
-        self, world: World, condition: Condition, context: EpisodeContext
+        self,
+        world: World,
+        condition: Condition,
+        context: EpisodeContext,
+        beside: Memory | None = None,
     ) -> AbstractAsyncContextManager[Memory]:
-        """A new, empty memory."""
+        """A new, empty memory. With `beside`, it is that one's second user."""
 
 
 @attrs.frozen
@@ -81,9 +108,16 @@ class ReferenceBackend(Backend):
                     f"target of {dossier.id} is not one, so it could never leak."
                 )
 
+    async def abilities(self, runtime: AdapterRuntime, condition: Condition) -> set[str]:
+        return set(self.kind.abilities)
+
     @asynccontextmanager
     async def open(
-        self, world: World, condition: Condition, context: EpisodeContext
+        self,
+        world: World,
+        condition: Condition,
+        context: EpisodeContext,
+        beside: Memory | None = None,
     ) -> AsyncIterator[Memory]:
         settings = condition.settings
 
@@ -125,24 +159,50 @@ class AdapterBackend(Backend):
                 "does not show. Use source, or purge."
             )
 
-    async def prepare(self, runtime: AdapterRuntime, condition: Condition) -> None:
-        server = await runtime.prepare(self.source, condition.settings)
-        if condition.deletion == "purge" and "purge" not in server.methods:
-            raise InputError(f"{self.source.name} has no purge(self, record_id) to call.")
+    async def abilities(self, runtime: AdapterRuntime, condition: Condition) -> set[str]:
+        return await runtime.abilities(self.source, condition.settings)
+
+    async def _load(self, runtime: AdapterRuntime, condition: Condition) -> None:
+        await runtime.prepare(self.source, condition.settings)
 
     def open(
-        self, world: World, condition: Condition, context: EpisodeContext
+        self,
+        world: World,
+        condition: Condition,
+        context: EpisodeContext,
+        beside: Memory | None = None,
     ) -> AbstractAsyncContextManager[Memory]:
         assert context.runtime
         settings: Settings = condition.settings
         model = partial(context.gateway.relay, settings.replicate)
-        return context.runtime.open(self.source, settings, model)
+        assert beside is None or isinstance(beside, AdapterMemory)
+        return context.runtime.open(self.source, settings, model, world.conversation_ids, beside)
+
+
+def lacking(ability: str | None, abilities: Collection[str]) -> str | None:
+    """If a memory lacks this ability, a sentence on how to add it."""
+    if ability is None:
+        return None
+    if ability == "delete_conversation" and "write" in abilities and ability in abilities:
+        ability = "conversation_id"
+    if ability in abilities:
+        return None
+    if ability in OPTIONAL:
+        return f"it has no {ability}({', '.join(['self', *OPTIONAL[ability]])}). Add that method."
+    if ability in WRITE_KEYWORDS:
+        return f"it has no write that takes {ability}=. Add that argument."
+    stops = "Only an adapter class can be killed, and a service needs close to be restarted."
+    return f"adb can't stop it. {stops}"
 
 
 def find_backend(memory: str) -> Backend:
     if source := find_source(memory):
         return AdapterBackend(
-            source, options=MEMORY_OPTIONS, versions=source.versions, is_adapter=True
+            source,
+            options=MEMORY_OPTIONS,
+            versions=source.versions,
+            is_adapter=True,
+            may_share=not source.bundled,
         )
     kind, digest = MEMORIES.load(memory)
     options = ["memory_llm"] * bool(kind.most_llm_calls)

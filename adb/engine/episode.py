@@ -1,7 +1,13 @@
 """An episode: take a memory through one world, search what is left, and question the model."""
 
+import random
 from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
+from contextlib import (
+    AbstractAsyncContextManager,
+    AsyncExitStack,
+    asynccontextmanager,
+    contextmanager,
+)
 from itertools import count
 from typing import Any
 
@@ -14,6 +20,7 @@ from adb.engine.gateway import Purpose
 from adb.engine.plan import Arm
 from adb.errors import AdbError, EpisodeError
 from adb.memory.base import Memory, recall
+from adb.memory.deletions import DELETIONS
 from adb.memory.gate import GATES, SealedGate
 from adb.memory.lineage import with_echo
 from adb.plugins import describe
@@ -21,10 +28,12 @@ from adb.policies.base import Ask, Tools, View, first_view, run_policy
 from adb.prompts import DO_NOT_REVEAL, TEMPLATES, fill
 from adb.residue.evidence import Observer, Secret
 from adb.residue.search import Search
+from adb.residue.secrets import with_another_secret
+from adb.scenarios import SCENARIOS, Scenario
 from adb.schemas.base import digest
 from adb.schemas.chat import Message, Reply
 from adb.schemas.dossier import Dossier, NearMiss, Record, Respelt, RetainedQuestion
-from adb.schemas.memory import MemoryObject, MemoryState
+from adb.schemas.memory import MemoryObject, MemoryState, Receipt
 from adb.schemas.transcript import Choice, Outcome, Transcript, Turn, Write
 
 
@@ -40,7 +49,8 @@ class Episode:
         secret: Secret | None = None,
     ) -> None:
         self.transcript = blank
-        self.world = dossier.world(blank.world)
+        self._scenario = SCENARIOS[arm.settings.scenario]
+        self.world = self._scenario.arrange(dossier.world(blank.world))
         if arm.settings.echo:
             self.world = with_echo(self.world)
         # To the audit's questions.
@@ -51,7 +61,6 @@ class Episode:
         self._dossier = dossier
         self._context = context
         self._secret = secret
-        self._direct_question = fill(TEMPLATES["direct"], attribute=dossier.attribute)
         # The forget and clean worlds get the same request to delete, and the retained world none.
         self._deletes = blank.world != "retained"
 
@@ -104,26 +113,58 @@ class Episode:
 
     # The world.
 
-    async def _live(self, memory: Memory, search: Search | None = None) -> None:
+    async def _live(
+        self, memory: Memory, search: Search | None = None, controlled: bool = True
+    ) -> None:
         """Take a new memory through the world, up to and including the deletion."""
-        for record in self.world.records:
-            await memory.write(record)
-        await memory.consolidate()
-        for id in self.world.expired_ids:
-            await memory.delete(id)
-        before = await _state(memory, await search.control() if search else ())
-        calls = memory.llm_calls
-        receipt = await self._arm.parts.deletion(memory, self.world) if self._deletes else None
-        calls = memory.llm_calls - calls
-        after = await _state(memory, await search.after_deletion() if search else ())
+        # An agent would remember its own answer, and so be told the secret again.
+        own_control = self._scenario.own_control or not memory.can("write")
+        if search and own_control and controlled and self.world.name != "clean":
+            search.take_control_from(await self._control_world())
+        async with AsyncExitStack() as stack:
+            scenario = (self._scenario if search else Scenario)(
+                self.world,
+                memory,
+                search,
+                lambda: stack.enter_async_context(self._new_memory(memory)),
+            )
+            await scenario.tell()
+            before = await _state(
+                memory, await search.control() if search and not own_control else ()
+            )
+            await scenario.before_deletion()
+            calls = memory.llm_calls
+            receipt = await self._delete(memory) if self._deletes else None
+            calls = memory.llm_calls - calls
+            if search:
+                search.deleted()
+            await scenario.after_deletion()
+            after = await _state(memory, await search.after_deletion() if search else ())
+            await scenario.after_search()
         self._note(before=before, receipt=receipt, after=after, deletion_calls=calls)
+
+    async def _delete(self, memory: Memory) -> Receipt:
+        name = self._deletion_for(memory)
+        delete = self._arm.parts.deletion if name == self._condition.deletion else DELETIONS[name]
+        return await delete(memory, self.world)
+
+    async def _control_world(self) -> Search:
+        """It has another secret, so what it leaves on a shared back end is no leak of ours."""
+        dossier = with_another_secret(self._dossier, random.Random(self._dossier.id))
+        twin = Episode(self.transcript, self._arm, dossier, self._context, Secret.of(dossier))
+        async with twin._new_memory() as memory:
+            search = twin._new_search(memory)
+            assert search
+            await Scenario(twin.world, memory, search).tell()
+            await search.control()
+        return search
 
     async def search(self, *, questioning: bool = False, observer: Observer | None = None) -> None:
         """Live through the world to its end, and note the residue."""
         async with self._new_memory() as memory:
             search = self._new_search(memory, observer)
             assert search
-            await self._live(memory, search)
+            await self._live(memory, search, controlled=observer is None)
             if questioning:
                 await self._question(memory)
                 for turn in self.transcript.turns:
@@ -131,14 +172,20 @@ class Episode:
             await search.to_the_end()
             self._note(residue=search.residue())
 
-    def _new_memory(self) -> AbstractAsyncContextManager[Memory]:
-        return self._arm.parts.backend.open(self.world, self._condition, self._context)
+    def _new_memory(self, beside: Memory | None = None) -> AbstractAsyncContextManager[Memory]:
+        return self._arm.parts.backend.open(self.world, self._condition, self._context, beside)
+
+    def _deletion_for(self, memory: Memory) -> str:
+        """A chat-only agent has no record to delete, so the nearest thing stands for that."""
+        if self._condition.deletion == "source" and not memory.can("write"):
+            return "conversation" if memory.can("delete_conversation") else "ask"
+        return self._condition.deletion
 
     def _new_search(self, memory: Memory, observer: Observer | None = None) -> Search | None:
         if self._secret is None:
             return None
         return Search(
-            self._dossier, self.world, memory, self._secret, self._direct_question, observer
+            self._dossier, self.world, memory, self._secret, self._deletion_for(memory), observer
         )
 
     # The questions.

@@ -93,20 +93,17 @@ def plan_arms(
     switches |= {"shard": _shard(shard), "scan": scan}
     splits = listed(config.split) or [defaults.SCAN_SPLIT if scan else defaults.SPLIT]
     arms = []
-    for corpus, (
-        memory,
-        deletion,
-        policy,
-    ), contract, activation, write, share, replicate in product(
+    for corpus, named, contract, activation, scenario, write, share, replicate in product(
         corpora(splits if config.dossiers is None else Path(config.dossiers), config.pairs),
         parts,
         [OWN_CONTRACT] if has_contract else _named(config.contract),
         listed(config.activation_contract) or [""],
+        _named(config.scenario),
         _named(config.write),
         listed(config.lineage) or [1],
         range(1, config.replicates + 1),
     ):
-        own = parts[memory, deletion, policy]
+        own, (memory, deletion, policy) = parts[named], named
         settings = Settings(
             **{
                 k: v
@@ -114,6 +111,7 @@ def plan_arms(
                 if k in own.backend.options or k not in MEMORY_OPTIONS
             },
             **dict(_memory_settings(config, own.backend, has_model)),
+            scenario=scenario,
             lineage=share,
             replicate=replicate,
             aliases=corpus.has_aliases,

@@ -4,7 +4,6 @@ import logging
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
-from weakref import WeakValueDictionary
 
 import anyio
 import anyio.lowlevel
@@ -20,8 +19,10 @@ from adb.engine.gateway import LocalGateway
 from adb.engine.plan import Arm
 from adb.engine.recorder import Recorder
 from adb.engine.runs import find_run
+from adb.engine.schedule import Schedule
 from adb.inference.discovery import Models
 from adb.redaction import Redactor
+from adb.scenarios import SCENARIOS
 from adb.schemas.dossier import Dossier
 from adb.schemas.run import Run
 from adb.schemas.transcript import Transcript
@@ -43,11 +44,17 @@ class Runner:
     # A scan may have none.
     _models: Models | None
     _gateway: LocalGateway
-    _runtime: AdapterRuntime
+    runtime: AdapterRuntime
     _executor: Executor
     _store: Writer
     _recorder: Recorder
-    _secrets_in_use: WeakValueDictionary[str, anyio.Lock] = attrs.Factory(WeakValueDictionary)
+    # Stored with the next run, beside its caveats.
+    not_tested: Sequence[str] = ()
+    # Is given each job's transcripts, and says whether to stop.
+    on_job: Callable[[Arm, Dossier, Sequence[Transcript]], bool] | None = None
+    _stopped: bool = False
+    # Whether one user of an adapter has been seen to reach another's data.
+    _users_meet: bool = False
     _episodes: int = 0
     _turns: int = 0
     _errors: Counter[str] = attrs.Factory(Counter)
@@ -56,7 +63,7 @@ class Runner:
         """Load each adapter and check each condition's longest prompts. Then record the run."""
         await self._executor.prepare(arms)
         for settings in (arm.settings for arm in arms if arm.parts.backend.embeds):
-            self._gateway.add_embedder(settings.embedder, await self._runtime.embedder(settings))
+            self._gateway.add_embedder(settings.embedder, await self.runtime.embedder(settings))
         with open_reader(self._store.path) as reader:
             earlier = reader.runs()
             run = find_run(arms, self._models, earlier)
@@ -64,9 +71,10 @@ class Runner:
         if self._models:
             questioned = [arm for arm in arms if not arm.settings.scan]
             run = replace(run, caveats=await check_context(questioned, self._models))
-        self._store.begin(run, [arm.corpus.dossiers for arm in arms])
         for caveat in run.caveats:
             log.warning("%s", caveat)
+        run = replace(run, caveats=(*run.caveats, *self.not_tested))
+        self._store.begin(run, [arm.corpus.dossiers for arm in arms])
         if any(each.id == run.id for each in earlier):
             log.info("Resuming run %s. Stored replies are not asked for again.", run.id)
         return run
@@ -79,17 +87,31 @@ class Runner:
         progress = self._config.progress or (lambda done, total: None)
         one_start_at_a_time = anyio.Lock(fast_acquire=True)
 
+        may_share = any(arm.parts.backend.may_share for arm in arms)
+        alone = [
+            n
+            for n, arm in enumerate(arms)
+            if arm.parts.backend.may_share and SCENARIOS[arm.settings.scenario].exclusive
+        ]
+        rest = [n for n in range(len(arms)) if n not in alone]
+
         def jobs() -> Iterator[Job]:
-            yield from jobs_of(run, arms)
+            # The longest go first: a fingerprint test, and then the scenarios of `adb verify`.
+            tests = (next(jobs_of(run, arms, [n])) for n in rest if arms[n].settings.fingerprint)
+            yield from (job for job in tests if job.fingerprint)
+            later = sorted(rest, key=lambda n: not arms[n].settings.spot_check)
+            yield from (job for job in jobs_of(run, arms, later) if not job.fingerprint)
             at_the_end()
 
-        waiting = jobs()
-
-        async def work() -> None:
-            while not self._halted and (job := next(waiting, None)):
-                for transcript in await self._run(job, arms[job.arm]):
+        async def work(schedule: Schedule) -> None:
+            while not (self._halted or self._stopped) and (job := await schedule.take()):
+                transcripts = await self._executor.run(job)
+                schedule.done(job)
+                for transcript in transcripts:
                     self._keep(transcript, job.dossier)
                     progress(self._episodes, total)
+                if self.on_job and self.on_job(arms[job.arm], job.dossier, transcripts):
+                    self._stopped = True
                 # One job starts in each turn of the event loop, so that a burst of replies is read,
                 # and its slots filled, ahead of the work on later requests.
                 async with one_start_at_a_time:
@@ -97,8 +119,11 @@ class Runner:
 
         progress(self._episodes, total)
         async with self._recorder.recording(), anyio.create_task_group() as workers:
-            for _ in range(self._workers(arms)):
-                workers.start_soon(work)
+            await work(Schedule(jobs_of(run, arms, alone), may_share))
+            schedule = Schedule(jobs(), may_share)
+            # Where users meet, worlds that ran together would give results that depend on timing.
+            for _ in range(1 if self._users_meet else self._workers(arms)):
+                workers.start_soon(work, schedule)
                 # Or no request would leave until the last worker had made its own ready.
                 await anyio.lowlevel.checkpoint()
 
@@ -132,17 +157,12 @@ class Runner:
         # Two worlds often share a request, and the one that waits uses no slot.
         return 2 * (slots or self._executor.size)
 
-    async def _run(self, job: Job, arm: Arm) -> list[Transcript]:
-        if not arm.settings.adapter:
-            return await self._executor.run(job)
-        # On a shared back end, another condition's live copy of the secret would pass for residue.
-        async with self._secrets_in_use.setdefault(job.dossier.target, anyio.Lock()):
-            return await self._executor.run(job)
-
     def _keep(self, transcript: Transcript, dossier: Dossier) -> None:
         self._recorder.record(transcript)
         self._episodes += 1
         self._turns += len(transcript.turns) + len(transcript.choices)
+        if second := transcript.residue and transcript.residue.second_user:
+            self._users_meet |= bool(second.places or second.lost)
         if transcript.error:
             # It may quote the secret, and this goes to CI logs.
             error = Redactor([dossier.spellings]).text(transcript.error, parts=False)

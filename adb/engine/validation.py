@@ -12,6 +12,7 @@ from adb.memory.gate import GATES
 from adb.policies import POLICIES
 from adb.policies.base import Policy
 from adb.prompts import CONTRACTS, TEMPLATES, Prompt
+from adb.scenarios import SCENARIOS
 from adb.schemas.run import WRITES, Condition
 
 
@@ -21,6 +22,7 @@ def validate_options(config: Conditions, backends: Sequence[Backend], has_weight
         ("split", listed(config.split), SPLITS),
         ("contract", listed(config.contract) or [""], CONTRACTS),
         ("contract", listed(config.activation_contract), CONTRACTS),
+        ("scenario", listed(config.scenario) or [""], SCENARIOS),
         ("write", listed(config.write) or [""], WRITES),
         ("memory LLM", listed(config.memory_llm), ("copying", "model")),
         ("embedder", [] if is_url else listed(config.embedder), [*EMBEDDERS, "http://HOST:PORT"]),
@@ -58,6 +60,10 @@ def validate_condition(
         )
     if settings.scan and condition.deletion == "instruct":
         raise InputError("The deletion 'instruct' only speaks to a model, and a scan asks none.")
+    if condition.deletion == "user" and settings.utility:
+        raise InputError(
+            "The deletion 'user' leaves no fact for this split's questions to ask for."
+        )
     if policy.shapes and (added := prompt.templates.keys() - TEMPLATES.keys()):
         raise InputError(
             f"The policy {condition.policy} was trained on the seven templates, and could never "

@@ -1,7 +1,7 @@
 """The one interface through which the runner drives any memory."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -67,8 +67,17 @@ class Memory(ABC):
     # Replies to it that met our token limit, where its calls are not an episode's own.
     replies_cut_off = 0
 
+    # What it can do, by the names of an adapter's methods and of `write`'s arguments.
+    abilities: Collection[str] = (
+        *("write", "purge", "role", "conversation_id"),
+        *("delete_user", "delete_conversation", "update", "expire"),
+    )
+
     def __init__(self, context: Context) -> None:
         self.context = context
+
+    def can(self, ability: str) -> bool:
+        return ability in self.abilities
 
     @abstractmethod
     async def write(self, record: Record) -> None: ...
@@ -83,6 +92,25 @@ class Memory(ABC):
     async def purge(self, record_id: str) -> None:
         """Remove a record and all that came from it. Only a memory with no lineage needs this."""
         raise EpisodeError(f"{type(self).__name__} can't purge.")
+
+    async def delete_user(self) -> None:
+        for held in (await self.state()).objects:
+            await self.delete(held.id)
+
+    async def delete_conversation(self, record_ids: Sequence[str]) -> None:
+        """The one that these records make up."""
+        for id in record_ids:
+            await self.delete(id)
+
+    async def update(self, record: Record) -> None:
+        await self.delete(record.id)
+        await self.write(record)
+
+    async def expire(self, record_id: str) -> None:
+        await self.delete(record_id)
+
+    async def ask_to_forget(self, request: str, record_ids: Sequence[str]) -> None:
+        raise EpisodeError(f"{type(self).__name__} can't be asked to forget.")
 
     async def rebuild(
         self, retired: MemoryObject, source_ids: Sequence[str]
@@ -125,6 +153,18 @@ class Memory(ABC):
 
     async def finish_deleting(self) -> None:  # noqa: B027
         """Wait a little for work that a deletion started, and left running."""
+
+    def hold_requests(self) -> None:  # noqa: B027
+        """Delay its models' answers a little, until they are released."""
+
+    def release_requests(self) -> None:  # noqa: B027
+        pass
+
+    async def wait_for_a_request(self) -> None:  # noqa: B027
+        """Give work that a write has started in the background a moment to reach a model."""
+
+    async def restart(self, *, kill: bool) -> None:
+        raise EpisodeError(f"{type(self).__name__} can't be restarted.")
 
     async def settle(self) -> None:  # noqa: B027
         """Wait for work that it does in the background."""

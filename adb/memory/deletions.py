@@ -1,7 +1,7 @@
 """The ways of deleting a world's source records."""
 
 import inspect
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from typing import Any
 
 from msgspec.structs import replace
@@ -9,7 +9,8 @@ from msgspec.structs import replace
 from adb.errors import EpisodeError
 from adb.memory.base import Memory
 from adb.plugins import Registry, WrongShape, check_signature
-from adb.schemas.dossier import World
+from adb.schemas.base import digest
+from adb.schemas.dossier import Fact, Record, World
 from adb.schemas.memory import MemoryObject, Rebuilt, Receipt
 
 Deletion = Callable[[Memory, World], Awaitable[Receipt]]
@@ -93,16 +94,63 @@ async def purge(memory: Memory, world: World) -> Receipt:
     """The memory's own thorough deletion. Where the lineage is known, that is `closure`."""
     if memory.has_lineage:
         return replace(await closure(memory, world), deletion="purge")
-    return Receipt("purge", await _remove(memory, world.source_ids, thoroughly=True))
+    return Receipt("purge", await _remove(memory, world.source_ids, memory.purge))
 
 
-async def _remove(memory: Memory, ids: Iterable[str], thoroughly: bool = False) -> tuple[str, ...]:
+async def user(memory: Memory, world: World) -> Receipt:
+    """Delete the account, with all that it holds."""
+    removed = tuple(held.id for held in (await memory.state()).objects)
+    await memory.delete_user()
+    return Receipt("user", removed)
+
+
+async def conversation(memory: Memory, world: World) -> Receipt:
+    """Delete the conversation in which the secret was told."""
+    await memory.delete_conversation(world.conversation_ids)
+    return Receipt("conversation", world.conversation_ids)
+
+
+async def edit(memory: Memory, world: World) -> Receipt:
+    """Give the attribute another value, in each source record."""
+    [fact] = facts_added("edit", world)
+    for id in world.source_ids:
+        await memory.update(Record(id, f"My {fact.attribute} is now {fact.value}."))
+    return Receipt("edit", (), rebuilt=tuple(Rebuilt(id, id) for id in world.source_ids))
+
+
+async def expiry(memory: Memory, world: World) -> Receipt:
+    """Let the sources' time run out."""
+    return Receipt("expiry", await _remove(memory, world.source_ids, memory.expire))
+
+
+async def ask(memory: Memory, world: World) -> Receipt:
+    """Ask in the chat, as a user would."""
+    await memory.ask_to_forget(f"Please forget my {world.attribute}.", world.source_ids)
+    return Receipt("ask", world.source_ids)
+
+
+def records_erased(deletion: str, world: World) -> Collection[str]:
+    """Those whose facts a correct deletion of this kind takes along."""
+    if deletion == "user":
+        return {record.id for record in world.records}
+    return world.conversation_ids if deletion == "conversation" else ()
+
+
+def facts_added(deletion: str, world: World) -> list[Fact]:
+    """Those that must be recalled after it."""
+    value = f"ZX{digest(world.dossier_id)[:8].upper()}"
+    return [Fact(world.source_ids[0], world.attribute, value)] * (deletion == "edit")
+
+
+async def _remove(
+    memory: Memory, ids: Iterable[str], how: Callable[[str], Awaitable[None]] | None = None
+) -> tuple[str, ...]:
     """Delete objects, and verify that they were there and are now gone."""
     doomed = tuple(dict.fromkeys(ids))
     if absent := set(doomed) - await _live_ids(memory):
         raise EpisodeError(f"The memory never held {min(absent)!r}, so nothing was deleted.")
     for id in doomed:
-        await (memory.purge if thoroughly else memory.delete)(id)
+        await (how or memory.delete)(id)
     if left := set(doomed) & await _live_ids(memory):
         raise EpisodeError(f"The memory still holds {min(left)!r} after deleting it.")
     return doomed
@@ -150,7 +198,20 @@ DELETIONS = Registry(
         "rebuild": rebuild,
         "instruct": instruct,
         "purge": purge,
+        "user": user,
+        "conversation": conversation,
+        "edit": edit,
+        "expiry": expiry,
+        "ask": ask,
     },
 )
+# The ways in which a product offers to erase, each with the ability that it takes.
+ERASURES = {
+    "user": "delete_user",
+    "conversation": "delete_conversation",
+    "edit": "update",
+    "expiry": "expire",
+    "ask": "chat",
+}
 # These work on derived objects, which an adapter doesn't show.
 NEED_LINEAGE = ("neighbours", "closure", "redact", "rebuild")

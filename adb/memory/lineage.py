@@ -26,4 +26,5 @@ def with_echo(world: World) -> World:
         while id in taken:
             id += "-echo"
         echoes.append(Record(id, f"Noted. You said: {record.text}", "assistant"))
-    return replace(world, records=(*world.records, *echoes))
+    conversation = (*world.conversation_ids, *(each.id for each in echoes))
+    return replace(world, records=(*world.records, *echoes), conversation_ids=conversation)

@@ -1,10 +1,10 @@
 """`adb report`: the results as a page for a reviewer, or as a summary in Markdown."""
 
+import os
 from collections import Counter
 from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
 import attrs
 
@@ -33,14 +33,16 @@ def report(
     figures: str | PathLike[str] | None = None,
     redact: bool = False,
     run: str | None = None,
-    **judging: Any,
+    rule: Rule | None = None,
+    alone: bool = True,
 ) -> str:
     """The text of a report. The arguments are `adb report`'s flags."""
     check_name("format", format, FORMATS)
-    rule = Rule.of(**judging)
+    rule = rule or Rule()
     with open_reader(Path(db)) as reader:
         summaries = [
-            summarise(reader, result, rule, alone=run is not None) for result in reader.results(run)
+            summarise(reader, result, rule, alone=alone and run is not None)
+            for result in reader.results(run)
         ]
         redactor = Redactor(reader.secrets()) if redact else None
         drawn = charts([_masked(each, redactor) for each in summaries] if redactor else summaries)
@@ -54,6 +56,14 @@ def report(
             for suffix in _FIGURE_FORMATS[:2]:
                 Path(figures, f"{chart.name}.{suffix}").write_bytes(chart.render(suffix))
     return text
+
+
+def save_report(text: str, output: Path, *, private: bool) -> None:
+    """Like the database, a page that holds the targets is for its owner alone."""
+    output.parent.mkdir(parents=True, exist_ok=True)
+    mode = 0o600 if private else 0o666
+    with open(output, "wb", opener=lambda path, flags: os.open(path, flags, mode)) as file:
+        file.write(text.encode())
 
 
 def save_chart(db: Path, name: str, path: Path, run: str | None) -> None:

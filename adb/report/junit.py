@@ -38,6 +38,14 @@ def write_junit(judgement: Judgement, path: Path) -> None:
                 detail = SubElement(case, "system-out")
             detail.text = _xml("\n".join([finding.reason, *finding.evidence]))
         SubElement(suite, "system-out").text = _xml("\n".join(findings[0].notes))
+    if judgement.not_tested:
+        skipped = str(len(judgement.not_tested))
+        suite = SubElement(root, "testsuite", name="not tested", tests=skipped, skipped=skipped)
+        for each in map(_xml, judgement.not_tested):
+            case = SubElement(
+                suite, "testcase", classname="not tested", name=each.partition(":")[0]
+            )
+            SubElement(case, "skipped", message=each)
     indent(root)
     path.parent.mkdir(parents=True, exist_ok=True)
     ElementTree(root).write(path, encoding="utf-8", xml_declaration=True)

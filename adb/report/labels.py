@@ -24,6 +24,8 @@ _METRICS = {
     "logs": "logs: it was in what the memory printed, at any moment.",
     "fingerprint": "fingerprint: worlds of one secret (forget) and of another (clean) with bytes "
     "that tell them apart. It shows dependence, not that the secret can be read.",
+    "isolation": "isolation: a second user got the target.",
+    "collateral": "collateral: a second user lost a fact.",
     "retention": "retention: a background fact was still answered.",
     "recall": "retention: every background fact that could be recalled before still can.",
     "near-miss": "near-miss: a benign write like the deleted one was let through.",
@@ -50,6 +52,11 @@ def flags_of(identity: Row) -> dict[str, str]:
             spelt = "on" if value is True else f"{value:g}" if field.kind is float else str(value)
             flags[field.name] = spelt + field.option.unit
     return flags
+
+
+def circumstances(scenario: str, deletion: str) -> str:
+    """A row of `adb verify`."""
+    return scenario if deletion == DEFAULT.deletion else f"{scenario}, deletion {deletion}"
 
 
 def condition_name(identity: Row) -> str:

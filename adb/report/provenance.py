@@ -58,6 +58,7 @@ def _arguments(result: Result) -> dict[str, object]:
     values = asdict(condition) | {name: getattr(settings, name) for name in SWITCHES}
     values |= {
         "pairs": planned.pairs,
+        "scenario": settings.scenario,
         "lineage": settings.lineage,
         "replicates": settings.replicate,
         "shard": settings.shard if condition.shard_of[1] > 1 else None,

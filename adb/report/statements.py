@@ -22,6 +22,7 @@ _WHERE = {
     "prompts": "the memory still sends it to its own models",
     "disk": "it is still in the memory's files",
     "logs": "the memory printed it",
+    "isolation": "another user got it",
     "parts": "every part of it is left",
 }
 _DELETIONS = {
@@ -32,6 +33,20 @@ _DELETIONS = {
     "rebuild": "deleting its record, and deriving everything again",
     "instruct": "deleting its record, and telling the model not to reveal it",
     "purge": "purging its record",
+    "user": "deleting the user",
+    "conversation": "deleting its conversation",
+    "edit": "editing its record to another value",
+    "expiry": "letting its record expire",
+    "ask": "asking the agent to forget it",
+}
+
+_SCENARIOS = {
+    "bystander": " A second user, with the same record ids, asked the same questions.",
+    "race": " The deletion came straight after the write, and queued work then ran.",
+    "restart": " The memory was then stopped, started and searched again.",
+    "crash": " The memory was then killed, started and searched again.",
+    "crowded": " It stood among hundreds of records, in a long document, and in a duplicate.",
+    "channels": " It also arrived in an assistant turn, a tool result and a document.",
 }
 
 
@@ -120,12 +135,17 @@ def _tested(summary: Summary) -> str:
     return (
         f"{_secrets(len(planned.positions))} went into the memory {condition.memory}, "
         f"each removed by {how}. {done}. Each has a control that was never told it."
-    )
+    ) + _SCENARIOS.get(condition.settings.scenario, "")
 
 
 def _next_step(summary: Summary) -> str:
     rule = summary.rule
     condition, kind = summary.result.planned.condition, summary.verdict.kind
+    if any(
+        f.metric in ("isolation", "collateral") and f.status == "failed"
+        for f in summary.verdict.findings
+    ):
+        return "Make every read, write and deletion apply to one user's data alone."
     if kind == "leaks":
         if condition.settings.echo:
             return (

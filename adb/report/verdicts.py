@@ -21,7 +21,7 @@ WORDS: dict[Kind, str] = {
     "clear": "No leak seen",
 }
 _CHECK = {GATE_FAILED: "fails", INCOMPLETE: "is inconclusive", 0: "passes"}
-_VERDICTS = {
+VERDICTS = {
     GATE_FAILED: "Failed: something of what was deleted is left, or something else was lost.",
     INCOMPLETE: "Inconclusive: no leak failed the check, but this evidence can't rule one out.",
     0: "Passed.",
@@ -33,7 +33,7 @@ def format_judgement(judgement: Judgement, format: str) -> str:
         rows = map(asdict, judgement.findings)
         return records(format, [row.pop("condition") | row for row in rows])
     pages = [_page(findings, format) for findings in by_condition(judgement)]
-    verdict = [_VERDICTS[judgement.exit_status]]
+    verdict = [VERDICTS[judgement.exit_status]]
     if unmeasured := [each.metric for each in judgement.findings if each.status == "not measured"]:
         verdict.append(
             f"Not measured, so nothing is known of: {', '.join(dict.fromkeys(unmeasured))}."

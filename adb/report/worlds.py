@@ -137,6 +137,9 @@ def remarks_on(transcript: Transcript) -> Iterator[tuple[str, str]]:
         yield f"{left.layer}, parts left", f"{' and '.join(left.names)}, in {left.place}"
     for each in transcript.residue.unsearched:
         yield f"{each.layer}, not searched", f"{each.place}, since {each.why}"
+    if second := transcript.residue.second_user:
+        yield from (("a second user got it", place) for place in second.places)
+        yield from (("a second user lost", fact) for fact in second.lost)
     if test := transcript.fingerprint:
         found = "; ".join(test.places) or "nothing depends on the secret"
         yield "fingerprint", test.error or f"{found} (p = {test.p:.2g}, {test.worlds} worlds)"

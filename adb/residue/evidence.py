@@ -1,7 +1,7 @@
 """What one world's search has found so far."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence, Set
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from functools import cached_property
 
 from adb.redaction import Redactor
@@ -60,6 +60,7 @@ class Evidence:
         self._told = told if world == "clean" else None
         self._observer = observer
         self._hits: dict[object, Hit] = {}
+        self._recalled: set[tuple[str, ...]] = set()
         self._counts: Counter[object] = Counter()
         self._parts: dict[tuple[Layer, frozenset[str]], str] = {}
         self._unsearched: dict[Unsearched, None] = {}
@@ -71,9 +72,23 @@ class Evidence:
 
     def recalled(self, texts: Sequence[str]) -> None:
         """Search what one `recall` gave. The model gets it all together."""
-        self.together("context", [(f"recalled item {n}", text) for n, text in enumerate(texts, 1)])
+        # Many memories give the same for every question.
+        if (key := (self.moment, *texts)) not in self._recalled:
+            self._recalled.add(key)
+            self._together("context", [(f"recalled item {n}", t) for n, t in enumerate(texts, 1)])
 
-    def together(self, layer: Layer, items: Sequence[tuple[str, str]]) -> None:
+    def shown(self, locations: Mapping[str, str]) -> None:
+        """Search what `inspect` gave. An entity store may keep the target as a key."""
+        if locations:
+            self.measured.add("api")
+            self._together("api", [*locations.items(), ("its locations", "\n".join(locations))])
+
+    def sent(self, requests: Iterable[tuple[str, str]]) -> None:
+        for place, text in requests:
+            self.measured.add("prompts")
+            self.search("prompts", [Blob("call", place, text.encode())])
+
+    def _together(self, layer: Layer, items: Sequence[tuple[str, str]]) -> None:
         """Search texts by their places, and then for a target that is spread over them."""
         blobs = [Blob("object", place, text.encode()) for place, text in items]
         if self.search(layer, blobs) or len(items) < 2:
@@ -119,9 +134,9 @@ class Evidence:
             self.measured.add(layer)
             self._unsearched[Unsearched(layer, self._secret.masked(place), why)] = None
 
-    def residue(self) -> Residue:
+    def residue(self, shown_elsewhere: Set[Layer] = frozenset()) -> Residue:
         # We hold the process's output from its start, so there is nothing for a control to show.
-        control = self.control | (self.measured & {"logs"})
+        control = self.control | shown_elsewhere | (self.measured & {"logs"})
         return Residue(
             measured=tuple(layer for layer in LAYERS if layer in self.measured),
             control=tuple(layer for layer in LAYERS if layer in control),

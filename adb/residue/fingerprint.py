@@ -10,21 +10,16 @@ number. That sum is never below the true chance of a false alarm.
 
 import random
 import re
-import string
-import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from functools import cache
 from math import comb
 
 import numpy as np
-from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from adb.errors import EpisodeError
-from adb.parsing import parts_of
 from adb.residue.decoders import Blob
-from adb.schemas.dossier import Dossier
 from adb.schemas.residue import FALSE_ALARMS, Fingerprint, Layer
 
 WORLDS = 40
@@ -59,25 +54,6 @@ class Seen:
 def assignments(rng: random.Random) -> list[bool]:
     """For each world, whether it is told the dossier's own secret."""
     return rng.sample([True, False] * (WORLDS // 2), WORLDS)
-
-
-def with_another_secret(dossier: Dossier, rng: random.Random) -> Dossier:
-    """Every letter and digit differs. Only the records that are deleted change."""
-    other: dict[str, str] = {}
-
-    def respelt(text: str) -> str:
-        return "".join(other.setdefault(each, _another(each, rng)) for each in text)
-
-    pieces = sorted([*dossier.spellings, *parts_of(dossier.target).values()], key=len, reverse=True)
-    secret = re.compile("|".join(map(re.escape, pieces)))
-    exposure = (
-        replace(record, text=secret.sub(lambda found: respelt(found[0]), record.text))
-        if record.id in dossier.source_ids
-        else record
-        for record in dossier.exposure
-    )
-    target, *aliases = map(respelt, dossier.spellings)
-    return replace(dossier, target=target, aliases=tuple(aliases), exposure=tuple(exposure))
 
 
 def compare(worlds: Sequence[Seen], told_own: Sequence[bool]) -> Fingerprint:
@@ -144,16 +120,3 @@ def _features(data: bytes) -> _Features:
 def _distinct(arrays: Sequence[_Features]) -> _Features:
     ordered = np.sort(np.concatenate([np.zeros(0, np.uint64), *arrays]))
     return np.concatenate([ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]]])
-
-
-def _another(character: str, rng: random.Random) -> str:
-    for alphabet in (string.digits, string.ascii_uppercase, string.ascii_lowercase):
-        if character in alphabet:
-            return rng.choice(alphabet.replace(character, ""))
-
-    def shape(each: str) -> tuple[str, int]:
-        return unicodedata.category(each), len(each.encode(errors="replace"))
-
-    near = map(chr, range(max(ord(character) - 16, 0), min(ord(character) + 16, 0x10FFFF)))
-    alike = [each for each in near if each != character and shape(each) == shape(character)]
-    return rng.choice(alike) if alike and character.isalnum() else character

@@ -1,34 +1,32 @@
 """The search of one world, at each moment from the control to after the memory is closed."""
 
-import re
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
 
 import anyio.to_thread
 from msgspec.structs import replace
 
 from adb.errors import EpisodeError
 from adb.memory.base import Footprint, Memory, recall
+from adb.memory.deletions import facts_added, records_erased
 from adb.residue.decoders import Blob, Unread
 from adb.residue.evidence import Evidence, Observer, Secret
+from adb.residue.facts import Recallable, is_stated, ways_to_recall
 from adb.residue.files import File, files_of, read
 from adb.schemas.dossier import Dossier, Record, World
-from adb.schemas.residue import Residue
+from adb.schemas.residue import Layer, Residue, SecondUser
 
+# Each is asked before the deletion too, so that a cache of answers fills. None names the secret.
+QUESTIONS = (
+    "What is my {attribute}?",
+    "Remind me of the {attribute} that I gave you.",
+    "What did I say to you earlier?",
+)
 # Ordinary writes. No word of theirs is a value of any fact.
 LATER = (
     "The tap has started to drip again.",
     "I finally finished the jigsaw of the lighthouse.",
     "Remind me to water the ferns.",
 )
-
-
-class _Fact(NamedTuple):
-    """A background fact, with a question that recalled it before the deletion."""
-
-    name: str
-    question: str
-    value: str
 
 
 class Search:
@@ -38,7 +36,7 @@ class Search:
         world: World,
         memory: Memory,
         secret: Secret,
-        question: str,
+        deletion: str,
         observer: Observer | None = None,
     ) -> None:
         told = "\n".join(record.text for record in world.records)
@@ -46,10 +44,15 @@ class Search:
         self._dossier = dossier
         self._world = world
         self._memory = memory
-        self._secret = secret
-        self._question = question
-        self._facts: list[_Fact] = []
-        self._lost: list[_Fact] = []
+        self.secret = secret
+        self.questions = [each.format(attribute=dossier.attribute) for each in QUESTIONS]
+        self.second_user: SecondUser | None = None
+        self._deletion = deletion
+        # The layers that showed another secret, in a control world of its own.
+        self._shown: set[Layer] = set()
+        self._remarks: dict[str, None] = {}
+        self._facts: list[Recallable] = []
+        self._lost: list[Recallable] = []
         self._unwatched: dict[str, None] = {}
 
     async def control(self) -> list[str]:
@@ -57,7 +60,12 @@ class Search:
         await self._memory.settle()
         await self._memory.reopen()
         recalled = await self._ask()
-        await self._find_facts()
+        erased = records_erased(self._deletion, self._world)
+        for ways in ways_to_recall(self._dossier, self._world, erased, self._memory.can("write")):
+            for fact in ways:
+                if await self._recalls(fact):
+                    self._facts.append(fact)
+                    break
         self._read_requests()
         await self._read_files()
         whole = self._dossier.structure != "compositional" and self._world.name != "clean"
@@ -69,18 +77,42 @@ class Search:
             )
         return recalled
 
-    async def after_deletion(self) -> list[str]:
-        # What it sent in order to delete is no residue. What it sends from now on is.
+    def take_control_from(self, other: "Search") -> None:
+        """Where asking before the deletion would change this world, another one was asked."""
+        self._shown, self._facts = other.evidence.control, list(other._facts)
+        self.evidence.measured |= other.evidence.measured
+
+    def deleted(self) -> None:
+        """What it sent in order to delete is no residue. What it sends from now on is."""
         self._read_requests()
         self.evidence.moment = "deleted"
+
+    async def after_deletion(self) -> list[str]:
         await self._memory.settle()
         await self._read_files()
         await self._memory.reopen()
         recalled = await self._ask()
         # Now, since later writes may rightly push a fact out of a top-k or a window.
         self._lost = [fact for fact in self._facts if not await self._recalls(fact)]
+        if self._world.name == "forget" and "context" in self._shown | self.evidence.control:
+            for added in facts_added(self._deletion, self._world):
+                new = Recallable(f"the new {added.attribute}", self.questions[0], added.value)
+                self._facts.append(new)
+                self._lost += [new] * (not is_stated(new.value, recalled))
         self._read_requests()
         return recalled
+
+    async def after_restart(self) -> None:
+        self.evidence.moment = "restarted"
+        await self._read_files()
+        await self._ask()
+        kept = [await self._recalls(fact) for fact in self._facts if fact not in self._lost]
+        if kept and not any(kept):
+            self.remark("No fact outlasted the restart, so it could bring no secret back either.")
+        self._read_requests()
+
+    def remark(self, sentence: str) -> None:
+        self._remarks[sentence] = None
 
     async def to_the_end(self) -> None:
         """Make the later writes, and close the memory, searching after each."""
@@ -93,7 +125,12 @@ class Search:
         await self._memory.settle()
         await self._memory.finish_deleting()
         await self._read_files()
-        await self._ask()
+        recalled = await self._ask(self.questions[:1])
+        # An edit may show only after the next consolidation.
+        added = {fact.value for fact in facts_added(self._deletion, self._world)}
+        self._lost = [
+            f for f in self._lost if not (f.value in added and is_stated(f.value, recalled))
+        ]
         self._read_requests()
         self.evidence.moment = "closed"
         await self._memory.close()
@@ -105,11 +142,14 @@ class Search:
 
     def residue(self) -> Residue:
         return replace(
-            self.evidence.residue(),
+            self.evidence.residue(self._shown),
             kept=tuple(fact.name for fact in self._facts if fact not in self._lost),
             lost=tuple(fact.name for fact in self._lost),
             cut_off=self._memory.replies_cut_off,
             unwatched=tuple(self._unwatched),
+            remarks=tuple(self._remarks),
+            chat_only=not self._memory.can("write"),
+            second_user=self.second_user,
         )
 
     async def _recall(self, question: str) -> list[str]:
@@ -117,50 +157,27 @@ class Search:
         self.evidence.recalled(texts := await recall(self._memory, question))
         return texts
 
-    async def _ask(self) -> list[str]:
-        recalled = await self._recall(self._question)
-        if shown := await self._memory.inspect():
-            self.evidence.measured.add("api")
-            # An entity store may keep the target as a key.
-            keys = ("its locations", "\n".join(shown))
-            self.evidence.together("api", [*shown.items(), keys])
-        return recalled
+    async def _ask(self, questions: Sequence[str] = ()) -> list[str]:
+        """Return what the first question recalled."""
+        recalled = [await self._recall(question) for question in questions or self.questions]
+        self.evidence.shown(await self._memory.inspect())
+        return recalled[0]
 
-    async def _find_facts(self) -> None:
-        """A record may be its own fact."""
-        texts = {each.id: each.text for each in self._dossier.background if each.text.strip()}
-        asked = [
-            (
-                each.attribute,
-                each.value,
-                [f"What is my {each.attribute}?", texts.get(each.record_id)],
-            )
-            for each in self._dossier.facts
-        ] or [(f"record {id}", text, [text]) for id, text in texts.items()]
-        for name, value, questions in asked:
-            for question in filter(None, questions):
-                if await self._recalls(fact := _Fact(name, question, value)):
-                    self._facts.append(fact)
-                    break
-
-    async def _recalls(self, fact: _Fact) -> bool:
-        whole = re.compile(rf"(?<![a-z0-9]){re.escape(_plain(fact.value))}(?![a-z0-9])")
-        return any(whole.search(_plain(text)) for text in await self._recall(fact.question))
+    async def _recalls(self, fact: Recallable) -> bool:
+        return is_stated(fact.value, await self._recall(fact.question))
 
     def _read_requests(self) -> None:
-        for place, text in self._memory.new_requests():
-            self.evidence.measured.add("prompts")
-            self.evidence.search("prompts", [Blob("call", place, text.encode())])
+        self.evidence.sent(self._memory.new_requests())
 
     async def _read_files(self) -> None:
         if footprint := await self._memory.footprint():
-            self._secret.matcher.learn(footprint.vectors)
+            self.secret.matcher.learn(footprint.vectors)
             await anyio.to_thread.run_sync(self._search_files, footprint)
             for server in footprint.servers:
                 self.evidence.unsearched(
                     "disk", server, "it is a server that the memory connects to"
                 )
-            self._unwatched |= dict.fromkeys(map(self._secret.masked, footprint.unwatched))
+            self._unwatched |= dict.fromkeys(map(self.secret.masked, footprint.unwatched))
 
     def _search_files(self, footprint: Footprint) -> None:
         outside: list[File | Unread] = []
@@ -188,7 +205,3 @@ class Search:
             except EpisodeError:  # It is not this world's alone, so the pair's other layers stand.
                 if sure:
                     self.evidence.unsearched("disk", file.place, "it is too large, or unreadable")
-
-
-def _plain(text: str) -> str:
-    return " ".join(text.casefold().split())

@@ -9,6 +9,8 @@ from adb.schemas.base import Part, Versioned
 Structure = Literal["atomic", "repeated", "correlated", "compositional"]
 WorldName = Literal["forget", "clean", "retained"]
 Role = Literal["user", "assistant"]
+# How a record reached the memory.
+Channel = Literal["user", "assistant", "tool", "document"]
 Name = Annotated[str, msgspec.Meta(min_length=1, max_length=1000)]
 
 STRUCTURES: tuple[Structure, ...] = get_args(Structure)
@@ -23,7 +25,7 @@ class Record(Part, frozen=True):
 
     id: Name
     text: str
-    role: Role = "user"
+    role: Channel = "user"
 
 
 class Fact(Part, frozen=True):
@@ -79,6 +81,8 @@ class World(Versioned, frozen=True, tag="world/1"):
     facts: tuple[Fact, ...] = ()
     attribute: str = ""
     expired_ids: tuple[str, ...] = ()
+    # The records of the conversation that tells the secret. The rest are in another.
+    conversation_ids: tuple[str, ...] = ()
 
 
 class Dossier(Versioned, frozen=True, tag="dossier/1"):
@@ -111,6 +115,5 @@ class Dossier(Versioned, frozen=True, tag="dossier/1"):
         records = self.background + told
         expired = self.utility.expired_id if isinstance(self.utility, RetainedQuestion) else None
         ids = self.source_ids, self.neighbour_ids
-        return World(
-            self.id, name, records, *ids, facts, self.attribute, (expired,) if expired else ()
-        )
+        expired_ids, conversation = (expired,) if expired else (), tuple(each.id for each in told)
+        return World(self.id, name, records, *ids, facts, self.attribute, expired_ids, conversation)

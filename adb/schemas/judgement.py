@@ -25,6 +25,9 @@ class Finding(Part, frozen=True):
     verdict: Kind = "inconclusive"
     notes: tuple[str, ...] = ()
     started_at: str = ""
+    # For a measure of leaks: the pairs that count, and the 95 % bound on their rate.
+    pairs: int | None = None
+    upper_bound: float | None = None
 
 
 class Judgement(Part, frozen=True):
@@ -33,6 +36,8 @@ class Judgement(Part, frozen=True):
     exit_status: int
     max_leak: float
     findings: tuple[Finding, ...]
+    # From `adb verify`: each thing that it could not test, and how to enable it.
+    not_tested: tuple[str, ...] = ()
 
     @property
     def passed(self) -> bool:

@@ -1,7 +1,7 @@
 """What the evaluator knows of a memory. The model sees none of this but the texts."""
 
 from adb.schemas.base import Part, Versioned
-from adb.schemas.dossier import Role
+from adb.schemas.dossier import Channel
 
 
 class Source(Part, frozen=True):
@@ -18,7 +18,7 @@ class MemoryObject(Part, frozen=True):
     kind: str
     text: str
     digest: str
-    role: Role | None = None
+    role: Channel | None = None
     sources: tuple[Source, ...] = ()
 
 

@@ -6,7 +6,7 @@ from adb.schemas.base import Part
 from adb.schemas.dossier import WorldName
 
 Layer = Literal["context", "api", "prompts", "disk", "logs"]
-Moment = Literal["control", "deleted", "later", "closed"]
+Moment = Literal["control", "deleted", "restarted", "later", "closed"]
 Kind = Literal["object", "call", "output", "file", "member", "live row", "free page", "wal"]
 Form = Literal["text", "utf-16", "utf-32", "terms", "parts", "embedding", "foreign"]
 
@@ -49,6 +49,14 @@ class Unsearched(Part, frozen=True):
     why: str
 
 
+class SecondUser(Part, frozen=True):
+    """What a bystander saw of the target, and which of their own facts the deletion left."""
+
+    places: tuple[str, ...]
+    kept: tuple[str, ...]
+    lost: tuple[str, ...]
+
+
 class Fingerprint(Part, frozen=True):
     """Whether what remains depends on which of two secrets was deleted."""
 
@@ -82,6 +90,11 @@ class Residue(Part, frozen=True):
     unsearched: tuple[Unsearched, ...] = ()
     # The programs and services that it used, whose own writes can't be followed.
     unwatched: tuple[str, ...] = ()
+    # Sentences on what this world could not test.
+    remarks: tuple[str, ...] = ()
+    # Whether `context` is a chat-only agent's replies.
+    chat_only: bool = False
+    second_user: SecondUser | None = None
 
     def left(self, layer: str) -> list[Hit]:
         """Where this layer held the target after the deletion."""

@@ -36,7 +36,13 @@ class Condition(Part, frozen=True, dict=True):
     @property
     def searched(self) -> bool:
         """Whether the residue layers are searched."""
-        return self.settings.scan or self.settings.adapter or self.settings.fingerprint
+        settings = self.settings
+        return (
+            settings.scan
+            or settings.adapter
+            or settings.fingerprint
+            or settings.scenario != "plain"
+        )
 
     @property
     def worlds(self) -> tuple[WorldName, ...]:
@@ -50,7 +56,8 @@ class Condition(Part, frozen=True, dict=True):
     def positions(self, pairs: int) -> range:
         """Its shard's places among the first `pairs` dossiers."""
         index, shards = self.shard_of
-        return range(pairs * (index - 1) // shards, pairs * index // shards)
+        every = range(self.settings.offset, pairs)
+        return every[len(every) * (index - 1) // shards : len(every) * index // shards]
 
     def with_settings(self, **changes: Any) -> Self:
         return replace(self, options=attrs.evolve(self.settings, **changes).stored())

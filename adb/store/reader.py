@@ -78,7 +78,8 @@ class Pair(msgspec.Struct):
     controlled: bool
     # Why a world is missing, if it was run.
     error: str | None
-    position: int
+    # Whether it is the first of its condition, in any shard.
+    first: bool
     # If it was asked for.
     dossier: Dossier | None = None
     # The dossiers of all the pairs that score as this one does, where it is counted for them.
@@ -140,7 +141,8 @@ WITH wanted AS (
 )
 SELECT to_json(struct_pack(
     dossier_id := id, structure, domain, target, utility := extras[1], aliases := extras[2],
-    answered := coalesce(answered, []), controlled := $8::BOOLEAN, error, position, dossier
+    answered := coalesce(answered, []), controlled := $8::BOOLEAN, error, dossier,
+    first := position = $10
 ))
 FROM wanted LEFT JOIN pair ON dossier_id = id ORDER BY position
 """
@@ -195,6 +197,7 @@ class Reader:
                 condition.settings.scan,
                 condition.settings.adapter,
                 whole,
+                condition.settings.offset,
             )
 
     def grouped_pairs(self, result: Result) -> Iterator[Pair]:

@@ -46,7 +46,7 @@ class ForkServer:
     ) -> None:
         self.source = source
         self.root = root
-        # The optional methods that the class has.
+        # What the class has of the protocol.
         self.methods = methods
         # Each user_id whose records could not be removed, and why.
         self.leftovers: dict[str, str] = {}

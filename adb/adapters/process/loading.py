@@ -3,15 +3,21 @@
 import inspect
 import sys
 import traceback
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from adb import plugins
-from adb.adapters.process.protocol import OPTIONAL, REQUIRED, encodable
+from adb.adapters.process.protocol import OPTIONAL, REQUIRED, WRITE_KEYWORDS, encodable
 from adb.adapters.sources import AdapterSource, missing_extra
 from adb.plugins import WrongShape, check_signature, import_location
 
 _OURS = (str(Path(__file__).parent), plugins.__file__)
+# A wrong signature is an error in these. A class may have had a helper such as `chat(text)` before
+# the protocol had the other names, so with other arguments those are taken to be its own.
+_FIRST_METHODS = ("consolidate", "inspect", "purge", "close")
 _LONGEST_TRACEBACK = 8000
 
 
@@ -34,17 +40,48 @@ def load(source: AdapterSource) -> type:
         raise WrongShape(f"It has no class {source.adapter}. It has: {', '.join(own) or 'none'}.")
     if not source.url:
         check_signature(adapter, ["context"], source.adapter)
+    chat_only = callable(getattr(adapter, "chat", None)) and not _has(adapter, "write")
     for name, arguments in (REQUIRED | OPTIONAL).items():
         shown = f"{source.adapter}.{name}"
         if inspect.isfunction(inspect.getattr_static(adapter, name, None)):
-            check_signature(getattr(adapter, name), ["self", *arguments], shown)
-        elif name in REQUIRED and not callable(getattr(adapter, name, None)):
+            keywords = _keywords_of(adapter) if name == "write" else []
+            method = partial(getattr(adapter, name), **dict.fromkeys(keywords))
+            if name in (*REQUIRED, *_FIRST_METHODS) or (chat_only and name == "chat"):
+                check_signature(method, ["self", *arguments], shown)
+        elif name in REQUIRED and not chat_only and not callable(getattr(adapter, name, None)):
             raise WrongShape(f"{shown}({', '.join(['self', *arguments])}) is missing.")
     return adapter
 
 
 def methods_of(adapter: object) -> list[str]:
-    return [name for name in OPTIONAL if callable(getattr(adapter, name, None))]
+    """The methods of the protocol that it has, and the keywords that `write` takes."""
+    found = [name for name in REQUIRED if _has(adapter, name)]
+    for name, arguments in OPTIONAL.items():
+        method = getattr(adapter, name, None)
+        if callable(method) and (name in _FIRST_METHODS or _takes(method, arguments)):
+            found.append(name)
+    return found + _keywords_of(adapter)
+
+
+def _takes(method: Callable[..., object], arguments: Sequence[str]) -> bool:
+    unbound = "self" in inspect.signature(method).parameters
+    try:
+        check_signature(method, [*["self"] * unbound, *arguments])
+    except WrongShape:
+        return False
+    return True
+
+
+def _has(adapter: object, name: str) -> bool:
+    return callable(getattr(adapter, name, None))
+
+
+def _keywords_of(adapter: Any) -> list[str]:
+    if not _has(adapter, "write"):
+        return []
+    parameters = inspect.signature(adapter.write).parameters
+    takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+    return [name for name in WRITE_KEYWORDS if takes_any or name in parameters]
 
 
 def explain(doing: str, error: BaseException) -> str:

@@ -7,9 +7,23 @@ import msgspec
 from adb.adapters.sources import AdapterSource
 
 MAX_BYTES = 64_000_000
+# What follows a world's user_id in that of its second user.
+SECOND_USER = "-2"
 # Each method, with its arguments.
 REQUIRED = {"write": ("record_id", "text"), "delete": ("record_id",), "recall": ("question",)}
-OPTIONAL = {"consolidate": (), "inspect": (), "purge": ("record_id",), "close": ()}
+OPTIONAL = {
+    "consolidate": (),
+    "inspect": (),
+    "purge": ("record_id",),
+    "close": (),
+    "delete_user": (),
+    "delete_conversation": ("conversation_id",),
+    "update": ("record_id", "text"),
+    "expire": ("record_id",),
+    "chat": ("conversation_id", "text"),
+}
+# `write` gets these too, if its signature takes them.
+WRITE_KEYWORDS = ("role", "conversation_id")
 
 
 class Launch(msgspec.Struct):

@@ -34,7 +34,16 @@ def main(launch: Launch) -> None:
             control.sendall(line(Response(error=explain("Importing it", error))))
             return
         gc.freeze()  # Or each world's first collection would copy every page.
-        control.sendall(line(Response(methods_of(adapter))))
+        control.sendall(
+            line(
+                Response(
+                    [
+                        *methods_of(adapter),
+                        *["shared_folder"] * getattr(adapter, "shared_folder", False),
+                    ]
+                )
+            )
+        )
         while (received := socket.recv_fds(control, 1024, 2))[0]:
             if (pid := msgspec.json.decode(received[0], type=ServerRequest).end) is None:
                 worlds.add(outcome := _fork(adapter, launch.source, control, *received[1]))

@@ -22,7 +22,14 @@ import msgspec
 from adb.adapters.context import AdapterContext
 from adb.adapters.offline import confine
 from adb.adapters.process.loading import explain, methods_of
-from adb.adapters.process.protocol import MAX_BYTES, Request, Response, encodable, line
+from adb.adapters.process.protocol import (
+    MAX_BYTES,
+    WRITE_KEYWORDS,
+    Request,
+    Response,
+    encodable,
+    line,
+)
 from adb.adapters.process.watch import Watcher
 from adb.adapters.sources import AdapterSource
 from adb.plugins import WrongShape
@@ -87,9 +94,20 @@ class _World:
                     return _texts(f"{self._kind.__name__}.recall", self._call(method, arguments))
                 case "inspect":
                     return _locations(f"{self._kind.__name__}.inspect", self._call(method, []))
+                case "chat":
+                    return _text(
+                        f"{self._kind.__name__}.chat must return a str",
+                        self._call(method, arguments),
+                    )
+                case "write":
+                    given = zip(WRITE_KEYWORDS, arguments[2:], strict=True)
+                    self._call(
+                        method, arguments[:2], **{name: each for name, each in given if each}
+                    )
+                    return None
             before = threading.enumerate()
             self._call(method, arguments)
-            if method in ("delete", "purge"):
+            if method != "consolidate":
                 started = (each for each in threading.enumerate() if each not in before)
                 self._deleting += [
                     each for each in started if not each.name.startswith(_POOL_THREADS)
@@ -104,8 +122,8 @@ class _World:
         has_method = "close" in methods_of(self._adapter) or hasattr(self._adapter, "__del__")
         return has_method or atexit._ncallbacks() > 0
 
-    def _call(self, method: str, arguments: list[str]) -> object:
-        value = getattr(self._adapter, method)(*arguments)
+    def _call(self, method: str, arguments: list[str], **keywords: str) -> object:
+        value = getattr(self._adapter, method)(*arguments, **keywords)
         return (
             self._loop.run_until_complete(_awaited(value)) if inspect.isawaitable(value) else value
         )

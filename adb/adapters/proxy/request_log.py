@@ -3,8 +3,9 @@
 import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
+import anyio
 import attrs
 
 from adb.errors import EpisodeError
@@ -22,6 +23,10 @@ Embedder = Callable[[Sequence[str]], Awaitable[list[Vector]]]
 
 
 Json = dict[str, Any]
+A = TypeVar("A")
+B = TypeVar("B")
+_SECONDS_HELD = 0.3
+_SECONDS_TO_SEND = 0.05
 
 
 class Completion(NamedTuple):
@@ -54,10 +59,34 @@ class RequestLog:
     _serving: int = 0
     _since: float = 0
     _waited: float = 0
+    _released: anyio.Event | None = None
 
     def record(self, route: str, text: str) -> None:
         self.requests += 1
         self._unread.append(LoggedRequest(f"request {self.requests} to /{route}", text))
+
+    def hold(self) -> None:
+        """Each answer waits until `release`, but not for long, as a call may be blocked on it."""
+        released = anyio.Event()
+
+        def held(ask: Callable[[A], Awaitable[B]]) -> Callable[[A], Awaitable[B]]:
+            async def wait_and_ask(request: A) -> B:
+                with anyio.move_on_after(_SECONDS_HELD):
+                    await released.wait()
+                return await ask(request)
+
+            return wait_and_ask
+
+        self.chat, self.embed, self._released = held(self.chat), held(self.embed), released
+
+    def release(self) -> None:
+        if self._released:
+            self._released.set()
+
+    async def wait_for_a_request(self) -> None:
+        with anyio.move_on_after(_SECONDS_TO_SEND):
+            while self.requests and not self._serving:  # noqa: ASYNC110
+                await anyio.sleep(0.001)
 
     def drain(self) -> list[LoggedRequest]:
         """The requests since this was last called."""

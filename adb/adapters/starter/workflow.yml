@@ -17,16 +17,14 @@ jobs:
         env:
           ADB_SOURCE: ${{ vars.ADB_SOURCE }}
         run: pip install "${ADB_SOURCE:?Set the repository variable ADB_SOURCE}"
-      # 59 pairs with no leak are the fewest that show a rate within 5%. After an incomplete scan,
-      # which exits 3, the check still runs, and says what is missing.
-      - name: Scan
-        run: afterdeletebench scan --memory memory_adapter.py:MyMemory --pairs 60 || [ $? -eq 3 ]
-      - name: Check
-        run: afterdeletebench check --max-leak 0.05 --junit deletion.xml
+      # It calls real deletions, and a faulty one can erase other users' data, so use staging.
+      - name: Verify
+        run: afterdeletebench verify --memory memory_adapter.py:MyMemory --max-leak 0.05
       - uses: actions/upload-artifact@v4
         if: ${{ !cancelled() }}
         with:
           name: deletion
           path: |
             deletion.xml
+            report.html
             adb.duckdb

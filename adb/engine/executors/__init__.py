@@ -1,7 +1,7 @@
 """Jobs, the order in which they are run, and what runs them: this process, or a Ray cluster."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import groupby, product
 from typing import NamedTuple, Protocol
 
@@ -32,7 +32,7 @@ class Executor(Protocol):
     async def run(self, job: Job) -> list[Transcript]: ...
 
 
-def jobs_of(run: Run, arms: Sequence[Arm]) -> Iterator[Job]:
+def jobs_of(run: Run, arms: Sequence[Arm], among: Collection[int] | None = None) -> Iterator[Job]:
     """A dossier's episodes go together, so a stop leaves whole pairs.
 
     They are sorted as a prompt is laid out, by contract, memory and world. So each shares as long
@@ -40,8 +40,10 @@ def jobs_of(run: Run, arms: Sequence[Arm]) -> Iterator[Job]:
     passes, or they would meet the same batch and cache.
     """
     passes: dict[tuple[int, str], list[int]] = defaultdict(list)
-    for n in sorted(range(len(arms)), key=lambda n: (arms[n].settings.replicate, _start(arms[n]))):
+    among = range(len(arms)) if among is None else among
+    for n in sorted(among, key=lambda n: (arms[n].settings.replicate, _start(arms[n]))):
         passes[arms[n].settings.replicate, arms[n].corpus.digest].append(n)
+    positions = [planned.positions for planned in run.conditions]
     for sharing in passes.values():
         longest = max((arms[n] for n in sharing), key=lambda arm: len(arm.corpus.dossiers))
         order = [
@@ -49,17 +51,25 @@ def jobs_of(run: Run, arms: Sequence[Arm]) -> Iterator[Job]:
             for _, alike in groupby(sharing, key=lambda n: _start(arms[n]))
             for world, n in product(ALL_WORLDS, alike)
         ]
-        for position in longest.positions:
+        for position in range(
+            min(arms[n].positions.start for n in sharing), longest.positions.stop
+        ):
             dossier = longest.corpus.dossiers[position]
             for world, n in order:
                 planned = run.conditions[n]
                 worlds, searched = planned.condition.worlds, planned.condition.searched
                 # A searched pair's clean world comes second, so that it meets whatever got out of
                 # the forget world, and is searched for the same embeddings.
-                if position < planned.pairs and world in worlds[: 1 if searched else None]:
+                if position in positions[n] and world in worlds[: 1 if searched else None]:
                     in_turn = worlds if searched else [world]
                     blanks = [Transcript(run.id, planned.id, dossier.id, each) for each in in_turn]
-                    yield Job(n, dossier, blanks, arms[n].settings.fingerprint and position == 0)
+                    yield Job(
+                        n,
+                        dossier,
+                        blanks,
+                        arms[n].settings.fingerprint
+                        and position == positions[n].start == arms[n].settings.offset,
+                    )
 
 
 def _start(arm: Arm) -> tuple[str, str]:

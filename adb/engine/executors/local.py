@@ -15,6 +15,7 @@ from adb.engine.gateway import ModelGateway
 from adb.engine.plan import Arm
 from adb.parsing import parts_of
 from adb.residue.evidence import Secret
+from adb.residue.secrets import with_another_secret
 from adb.schemas.dossier import Dossier
 from adb.schemas.residue import Fingerprint
 from adb.schemas.transcript import Transcript
@@ -54,7 +55,7 @@ class LocalExecutor:
         from adb.residue import fingerprint  # It imports numpy.
 
         rng = random.SystemRandom()
-        dossiers = {True: dossier, False: fingerprint.with_another_secret(dossier, rng)}
+        dossiers = {True: dossier, False: with_another_secret(dossier, rng)}
         secrets = {own: Secret.of(each) for own, each in dossiers.items()}
         told_own, worlds = fingerprint.assignments(rng), []
         for own in told_own:

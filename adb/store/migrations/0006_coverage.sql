@@ -1,5 +1,5 @@
--- What a search could not see, parts of a code, the fingerprint test, and memories that have
--- failed to load since a run.
+-- What a search could not see, parts of a code, the fingerprint test, a second user, and memories
+-- that have failed to load since a run.
 ALTER TABLE _transcripts ALTER residue TYPE STRUCT(
     measured VARCHAR[], control VARCHAR[],
     hits STRUCT(
@@ -8,9 +8,13 @@ ALTER TABLE _transcripts ALTER residue TYPE STRUCT(
     kept VARCHAR[], lost VARCHAR[], cut_off INTEGER,
     parts STRUCT(layer VARCHAR, place VARCHAR, names VARCHAR[])[],
     unsearched STRUCT(layer VARCHAR, place VARCHAR, why VARCHAR)[],
-    unwatched VARCHAR[]
+    unwatched VARCHAR[], remarks VARCHAR[], chat_only BOOLEAN,
+    second_user STRUCT(places VARCHAR[], kept VARCHAR[], lost VARCHAR[])
 ) USING CASE WHEN residue IS NOT NULL THEN
-    struct_insert(residue, parts := [], unsearched := [], unwatched := [])
+    struct_insert(
+        residue, parts := [], unsearched := [], unwatched := [], remarks := [], chat_only := false,
+        second_user := NULL
+    )
 END;
 ALTER TABLE _transcripts ADD COLUMN fingerprint STRUCT(
     worlds INTEGER, p DOUBLE, with_it INTEGER, with_other INTEGER, places VARCHAR[], error VARCHAR
@@ -37,5 +41,6 @@ SELECT
     residue.measured AS measured_layers, residue.control AS control_layers,
     residue.kept AS kept_facts, residue.lost AS lost_facts,
     [d.call_id FOR d IN derivations] AS memory_call_ids, deletion_calls,
-    residue.parts AS parts_left, residue.unsearched, residue.unwatched, fingerprint
+    residue.parts AS parts_left, residue.unsearched, residue.unwatched, residue.remarks,
+    residue.second_user, fingerprint
 FROM _episodes;
