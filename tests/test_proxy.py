@@ -66,7 +66,8 @@ def test_waiting_for_the_model_is_not_the_adapter_s_hang(start):
     [
         ("chat/completions", {"messages": [{"role": "user", "content": "Hi"}]}, "too busy"),
         ("chat/completions", {"messages": "Hi"}, "Expected `array`"),
-        ("responses", {"input": "Hi"}, "not /responses"),
+        ("responses", {"input": "Hi"}, "too busy"),
+        ("completions", {"prompt": "Hi"}, "not /completions"),
         ("embeddings", {"input": [[1, 2]]}, "token ids"),
     ],
 )

@@ -6,7 +6,7 @@ import secrets
 import socket
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import anyio
 import msgspec
@@ -14,7 +14,8 @@ import numpy as np
 from aiohttp import web
 
 from adb.adapters.process.protocol import encodable
-from adb.adapters.proxy.request_log import Chat, Embedder, Json, RequestLog
+from adb.adapters.proxy.request_log import Chat, Completion, Embedder, Json, RequestLog
+from adb.adapters.proxy.responses import Responses, events
 from adb.errors import AdbError, EpisodeError
 
 MAX_REQUEST_BYTES = 32_000_000
@@ -32,37 +33,49 @@ class _Embeddings(msgspec.Struct):
     dimensions: Annotated[int, msgspec.Meta(ge=1, le=65_536)] | None = None
 
 
+class _World(NamedTuple):
+    request_log: RequestLog
+    responses: Responses
+
+
 class Proxy:
     def __init__(self, port: int) -> None:
         self._port = port
-        self._logs: dict[str, RequestLog] = {}
+        self._worlds: dict[str, _World] = {}
 
     @contextmanager
     def open_log(self, chat: Chat, embed: Embedder) -> Iterator[RequestLog]:
         key = secrets.token_hex(12)
-        self._logs[key] = RequestLog(f"http://127.0.0.1:{self._port}/{key}/v1", chat, embed)
+        request_log = RequestLog(f"http://127.0.0.1:{self._port}/{key}/v1", chat, embed)
+        self._worlds[key] = _World(request_log, Responses())
         try:
-            yield self._logs[key]
+            yield request_log
         finally:
-            del self._logs[key]
+            del self._worlds[key]
 
     async def handle(self, request: web.Request) -> web.Response:
         key, _, route = request.path.strip("/").partition("/")
         # Clients differ on whether the base URL ends in /v1, and on whether they add it.
         route = "/".join(part for part in route.split("/") if part not in ("v1", ""))
-        if not (request_log := self._logs.get(key)):
+        if not (world := self._worlds.get(key)):
             return _refusal(404, "This world has ended.")
+        request_log, responses = world
         if request.method != "POST":
             if route == "models":
                 return _json({"object": "list", "data": [{"id": MODEL, "object": "model"}]})
+            kind, _, id = route.partition("/")
+            if (request.method, kind) == ("DELETE", "responses") and responses.delete(id):
+                return _json({"id": id, "object": "response", "deleted": True})
             return _refusal(404, f"There is no /{route}.")
         try:
             body = json.loads(await request.read())
-            request_log.record(route, encodable("\n".join(_strings(body))))
+            # What `previous_response_id` stands for reaches the model too.
+            earlier = responses.earlier(body) if route == "responses" else []
+            request_log.record(route, encodable("\n".join(_strings([earlier, body]))))
             if route not in _ROUTES:
-                raise EpisodeError(f"It serves /{' and /'.join(_ROUTES)}, not /{route}.")
+                raise EpisodeError(f"It serves /{', /'.join(_ROUTES)}, not /{route}.")
             with request_log.serving():
-                return await _ROUTES[route](request_log, body)
+                return await _ROUTES[route](world, body)
         except Exception as error:  # Whatever it was, the world went on without its answer.
             why = str(error) if isinstance(error, AdbError) else f"{type(error).__name__}: {error}"
             request_log.fault = request_log.fault or encodable(why)[:1000]
@@ -85,11 +98,16 @@ async def open_proxy() -> AsyncIterator[Proxy]:
                 await runner.cleanup()
 
 
-async def _chat(request_log: RequestLog, body: Json) -> web.Response:
-    asked = msgspec.convert(body, _Chat)
-    message, finish_reason, cut_off = await request_log.chat(body)
+async def _complete(request_log: RequestLog, body: Json) -> Completion:
+    completion = await request_log.chat(body)
     request_log.chats += 1
-    request_log.cut_off += cut_off
+    request_log.cut_off += completion.cut_off
+    return completion
+
+
+async def _chat(world: _World, body: Json) -> web.Response:
+    asked = msgspec.convert(body, _Chat)
+    message, finish_reason, _ = await _complete(world.request_log, body)
     choice = {"index": 0, "finish_reason": finish_reason}
     about = {"id": f"{MODEL}-{secrets.token_hex(8)}", "created": 0, "model": MODEL}
     if not asked.stream:
@@ -99,11 +117,19 @@ async def _chat(request_log: RequestLog, body: Json) -> web.Response:
     if calls := message.get("tool_calls"):
         message = message | {"tool_calls": [{"index": n} | call for n, call in enumerate(calls)]}
     chunk = about | {"object": "chat.completion.chunk", "choices": [choice | {"delta": message}]}
-    events = f"data: {json.dumps(chunk)}\n\ndata: [DONE]\n\n"
-    return web.Response(text=events, content_type="text/event-stream")
+    return _stream(f"data: {json.dumps(chunk)}", "data: [DONE]")
 
 
-async def _embeddings(request_log: RequestLog, body: Json) -> web.Response:
+async def _responses(world: _World, body: Json) -> web.Response:
+    completion = await _complete(world.request_log, world.responses.to_chat(body))
+    response = world.responses.from_chat(body, completion, MODEL)
+    if not body.get("stream"):
+        return _json(response)
+    return _stream(*(f"event: {e['type']}\ndata: {json.dumps(e)}" for e in events(response)))
+
+
+async def _embeddings(world: _World, body: Json) -> web.Response:
+    request_log = world.request_log
     asked = msgspec.convert(body, _Embeddings)
     texts = [asked.input] if isinstance(asked.input, str) else asked.input
     if not all(isinstance(text, str) for text in texts):
@@ -123,7 +149,7 @@ async def _embeddings(request_log: RequestLog, body: Json) -> web.Response:
     return _json({"object": "list", "model": MODEL, "data": data, "usage": usage})
 
 
-_ROUTES = {"chat/completions": _chat, "embeddings": _embeddings}
+_ROUTES = {"chat/completions": _chat, "responses": _responses, "embeddings": _embeddings}
 
 
 def _strings(value: object) -> Iterator[str]:
@@ -139,6 +165,11 @@ def _strings(value: object) -> Iterator[str]:
 
 def _json(body: object, status: int = 200) -> web.Response:
     return web.json_response(body, status=status)
+
+
+def _stream(*parts: str) -> web.Response:
+    text = "".join(f"{part}\n\n" for part in parts)
+    return web.Response(text=text, content_type="text/event-stream")
 
 
 def _refusal(status: int, message: str) -> web.Response:
