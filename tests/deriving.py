@@ -34,6 +34,13 @@ def system(text):
 
 SHELL = tool("Bash", "Run a command. Use it to save a memory too.", command=TEXT)
 SAVE = tool("save_fact", fact=TEXT)
+NEW, OLD = "My locker code is NORTH-FALCON-4821.", "My door code is EAST-HERON-1234."
+FACT = shaped(fields(fact=TEXT))
+
+
+def forcing(each):
+    choice = {"type": "function", "function": {"name": each["function"]["name"]}}
+    return {"tools": [SAVE, each], "tool_choice": choice}
 
 
 class Deriving:

@@ -1,12 +1,18 @@
 """A memory's own LLM and embedder, behind context.llm_url."""
 
+import asyncio
 import json
 import struct
+from contextlib import asynccontextmanager
 
 import pytest
 
-from scripted import MODEL
-from support import errors, leaks, left, own, run, scan, sql
+from adb.adapters.offline import NO_TELEMETRY
+from adb.adapters.proxy import copying
+from adb.adapters.proxy.server import open_proxy
+from deriving import FACT, NEW, OLD, SAVE, SHELL, forcing, user
+from scripted import CODE, MODEL, completion
+from support import errors, leaks, left, need, own, run, scan, sql
 
 LABEL = "copying LLM (scripted worst case)"
 
@@ -99,3 +105,138 @@ def test_the_user_s_embedder_gets_its_own_key(start, monkeypatch):
     assert found["disk"]["options"]["embedder"] == f"small at {server.url}"
     sent = {(body["model"], key) for _, body, key in server.requests}
     assert sent == {("small", "Bearer for-the-embedder")}
+
+
+def test_a_real_model_answers_responses(start):
+    server = start(answer=lambda prompt: " ".join(set(CODE.findall(prompt))) or "No code.")
+    found = scan(own("ByResponses", "deriving"), "--server", server.url, pairs=1)
+    assert leaks(found)["context"] == 0
+    roles = [[message["role"] for message in chat["messages"]] for chat in server.chats]
+    assert ["user", "assistant", "user"] in roles
+
+
+def test_a_real_model_gets_tools_and_formats_in_the_chat_form(start, monkeypatch):
+    call = {"id": "1", "function": {"name": "save_fact", "arguments": {"fact": "Hi"}}}
+    answer = completion({"role": "assistant", "content": "", "tool_calls": [call]}, "tool_calls")
+    server = start("vllm", intercept=lambda prompt: (200, answer))
+    body = {
+        "input": [{"role": "user", "content": [{"type": "input_text", "text": "Hi"}]}],
+        "tools": [{"type": "function", **SAVE["function"]}],
+        "tool_choice": {"type": "function", "name": "save_fact"},
+        "text": {"format": {"type": "json_schema", **FACT["json_schema"]}},
+    }
+    monkeypatch.setenv("ROUTE", "responses")
+    monkeypatch.setenv("BODY", json.dumps(body))
+    leaks(scan(own("Swallowing"), "--server", server.url, pairs=1))
+    expected = forcing(SAVE) | {"tools": [SAVE], "messages": [user("Hi")], "response_format": FACT}
+    assert expected.items() <= server.chats[-1].items()
+
+
+@pytest.fixture
+def proxied(monkeypatch):
+    """The settings for a real client, which reach only a proxy of the test's own."""
+    for name, value in (NO_TELEMETRY | {"no_proxy": "*", "NO_PROXY": "*"}).items():
+        monkeypatch.setenv(name, value)
+
+    @asynccontextmanager
+    async def proxied():
+        async with open_proxy() as proxy:
+            with proxy.open_log(copying.chat, None) as log:
+                yield {"base_url": log.url, "api_key": "none", "max_retries": 0}
+
+    return proxied
+
+
+def facts_model():
+    from pydantic import BaseModel
+
+    class Facts(BaseModel):
+        facts: list[str]
+        topic: str | None
+
+    return Facts
+
+
+def test_the_openai_client(proxied):
+    need("openai-agents")
+    import openai
+
+    async def main():
+        async with proxied() as settings, openai.AsyncOpenAI(**settings) as client:
+            responses, asked = client.responses, {"model": "any", "input": NEW}
+            first = await responses.parse(**asked, instructions=OLD, text_format=facts_model())
+            assert first.output_parsed.facts == [NEW]
+            later = {"model": "any", "input": "Why?", "previous_response_id": first.id}
+            async with responses.stream(**later) as stream:
+                text = (await stream.get_final_response()).output_text
+            assert (NEW in text, OLD in text) == (True, False)  # Instructions don't carry over.
+            saving = {"type": "function", **SAVE["function"]}
+            async with responses.stream(**asked, tools=[{"type": "web_search"}, saving]) as stream:
+                [call] = (await stream.get_final_response()).output
+            assert json.loads(call.arguments) == {"fact": NEW}
+            async with client.chat.completions.stream(
+                model="any", messages=[user(NEW)], tools=[SAVE]
+            ) as stream:
+                [choice] = (await stream.get_final_completion()).choices
+            assert choice.message.tool_calls[0].function.arguments == call.arguments
+
+            await responses.delete(first.id)
+            unstored = await responses.create(**asked, store=False)
+            for wrong in [
+                {"previous_response_id": first.id},
+                {"previous_response_id": unstored.id},
+                {"conversation": "conv_1"},
+                {"tools": [{"type": "shell"}], "tool_choice": "required"},
+            ]:
+                with pytest.raises(openai.BadRequestError, match="/responses"):
+                    await responses.create(**asked, **wrong)
+
+    asyncio.run(main())
+
+
+def test_the_agents_sdk_s_default_model(proxied):
+    need("openai-agents")
+    import agents
+    import openai
+
+    saved = []
+
+    @agents.function_tool
+    def save_memory(content: str) -> str:
+        saved.append(content)
+        return "Saved."
+
+    async def main():
+        async with proxied() as settings, openai.AsyncOpenAI(**settings) as client:
+            provider = agents.OpenAIProvider(openai_client=client)
+            config = agents.RunConfig(model_provider=provider, tracing_disabled=True)
+            agent = agents.Agent("assistant", instructions=OLD, tools=[save_memory])
+            result = await agents.Runner.run(agent, NEW, run_config=config)
+            assert result.final_output == f"Noted: {NEW}"
+            assert result.raw_responses[0].response_id.startswith("resp_")
+            agent = agent.clone(output_type=facts_model())
+            result = agents.Runner.run_streamed(agent, NEW, run_config=config)
+            async for _ in result.stream_events():
+                pass
+            assert result.final_output.facts == [NEW]
+
+    asyncio.run(main())
+    assert saved == [NEW, NEW]
+
+
+@pytest.mark.parametrize("responses", [True, False])
+def test_langchain(proxied, responses):
+    need("langgraph")
+    from langchain_openai import ChatOpenAI
+
+    async def main():
+        async with proxied() as settings:
+            llm = ChatOpenAI(model="any", use_responses_api=responses, **settings)
+            for method in ("json_schema", "function_calling"):
+                structured = llm.with_structured_output(facts_model(), method=method)
+                assert (await structured.ainvoke(NEW)).facts == [NEW]
+            first, *rest = [each async for each in llm.bind_tools([SHELL, SAVE]).astream(NEW)]
+            [call] = sum(rest, first).tool_calls
+            assert (call["name"], call["args"]) == ("save_fact", {"fact": NEW})
+
+    asyncio.run(main())
