@@ -1,7 +1,7 @@
 """A memory service that speaks adb's HTTP protocol. Its summary outlives a deletion.
 
 python examples/service.py 9000
-adb scan --memory http://127.0.0.1:9000 --deletion source --deletion purge
+adb verify --memory http://127.0.0.1:9000 --skip disk
 """
 
 import json
@@ -17,8 +17,8 @@ def answer(method, user_id, record_id=None, text=None, **others):
     records = RECORDS[user_id]
     match method:
         case "open":
-            return {"methods": ["consolidate", "inspect", "purge"]}
-        case "write":
+            return {"methods": ["consolidate", "inspect", "purge", "update", "delete_user"]}
+        case "write" | "update":
             records[record_id] = text
         case "consolidate":
             SUMMARIES[user_id] += " ".join(records.values())
@@ -27,6 +27,9 @@ def answer(method, user_id, record_id=None, text=None, **others):
         case "purge":
             records.pop(record_id, None)
             SUMMARIES[user_id] = " ".join(records.values())
+        case "delete_user":
+            records.clear()
+            SUMMARIES.pop(user_id, None)
         case "recall":
             return {"texts": [*records.values(), SUMMARIES[user_id]]}
         case "inspect":

@@ -10,6 +10,7 @@ SLOW = {
     *("archive", "around", "crashes", "docs", "experiments", "failures", "frameworks", "merge"),
     *("model_change", "onboarding", "pace", "packaging", "page", "ray", "remedies", "replicas"),
     *("report", "resume", "serve", "sharing", "training", "adapters", "config"),
+    *("coverage", "proxy", "secrets", "service", "store", "verdict", "verify", "grouping"),
 }
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

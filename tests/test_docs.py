@@ -15,7 +15,7 @@ EXAMPLES = [
     "README.md",
     "corpus/README.md",
     *(f"docs/{name}.md" for name in ("cli", "experiments", "policies", "results", "store")),
-    *(f"docs/{name}.md" for name in ("frameworks", "gate", "residue", "your-memory")),
+    *(f"docs/{name}.md" for name in ("frameworks", "gate", "residue", "verify", "your-memory")),
     *(f"docs/{name}.md" for name in ("beyond", "gpu", "report", "scale", "secrets", "plugins")),
 ]
 
@@ -27,8 +27,7 @@ def blocks(page, language):
 @pytest.mark.parametrize("page", EXAMPLES)
 def test_the_commands_run(tgi, monkeypatch, page):
     monkeypatch.setenv("ADB_SERVER", tgi.url)
-    if page != "docs/your-memory.md":  # Its check would judge this audit too.
-        audit(tgi, "--pairs", 4)
+    audit(tgi, "--pairs", 4)
     for folder in ("analysis", "examples"):
         shutil.copytree(ROOT / folder, folder)
     Path("remedies.toml").write_text("".join(blocks(page, "toml")))
@@ -45,6 +44,8 @@ def test_the_commands_run(tgi, monkeypatch, page):
         if "--memory mem0" in command:
             need("mem0")
             command = command.replace("--pairs 60", "--pairs 1")
+        if command.startswith("verify"):  # test_onboarding.py runs it whole.
+            command = command.replace("verify", "verify --scenario plain --max-leak 0.9")
         arguments, _, file = command.partition(" < ")
         run(*shlex.split(arguments, comments=True), input=file and (ROOT / file).read_bytes())
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from adb.memory import MEMORIES
 from adb.memory.base import Context
-from adb.memory.deletions import DELETIONS, closure
+from adb.memory.deletions import DELETIONS, ERASURES, closure
 from adb.memory.hierarchical import HierarchicalMemory
 from adb.parsing import normalise
 from adb.schemas.chat import Message, Reply
@@ -47,7 +47,8 @@ def deleted(memory_name, deletion_name):
     return anyio.run(steps)
 
 
-@pytest.mark.parametrize("deletion", DELETIONS)
+# The kinds of erasure each keep other facts, and test_scenarios.py has them.
+@pytest.mark.parametrize("deletion", [name for name in DELETIONS if name not in ERASURES])
 @pytest.mark.parametrize("memory", MEMORIES)
 def test_every_memory_keeps_the_contract_under_every_deletion(memory, deletion):
     before, receipt, after, recalled = deleted(memory, deletion)

@@ -23,12 +23,11 @@ def workflow_step(name):
 def test_the_starter_passes_its_own_workflow_and_fails_it_once_it_leaks():
     run("init")
     assert "wrong" not in run("doctor", "--memory=memory_adapter.py:MyMemory", "--reopen").stdout
-    assert (workflow_step("Scan"), workflow_step("Check")) == (0, 0)
+    assert workflow_step("Verify") == 0
     assert 'failures="0"' in Path("deletion.xml").read_text()
     adapter = Path("memory_adapter.py")
     adapter.write_text(adapter.read_text().replace("secure_delete = ON", "secure_delete = OFF"))
-    run("scan", "--memory=memory_adapter.py:MyMemory", "--pairs=2")
-    assert workflow_step("Check") == 1
+    assert workflow_step("Verify") == 1
 
 
 def test_init_overwrites_nothing():
