@@ -111,8 +111,6 @@ def _steps(
     ]
     if not (scenarios and deletions):
         raise InputError("--skip leaves nothing to run.")
-    if "channels" in scenarios and (why := lacking("role", abilities)):
-        not_tested(f"channels, except as plain text: {why}")
     main, *others = deletions
     # Any erasure can reach too far, into another user's data.
     crossed = [name for name in scenarios if name in ("plain", "bystander")] or scenarios[:1]

@@ -127,6 +127,16 @@ class FirstPage(Sound):
         self.remove({record_id} & set(list(self.records)[-100:]))
 
 
+class NewestTen(Sound):
+    def recall(self, question):
+        return super().recall(question)[-10:]
+
+
+class OldestTen(Sound):
+    def recall(self, question):
+        return super().recall(question)[:10]
+
+
 class Deduplicating(Sound):
     """A sentence is kept once, and goes with the first record that had it."""
 
@@ -264,9 +274,7 @@ class Agent:
             self.forget(forgotten[1])
             reply = "Forgotten."
         else:
-            reply = (
-                self.answer(text) if re.search(r"\?$|^Remind me of|^Tell me", text) else "Noted."
-            )
+            reply = self.answer(text) if text.endswith("?") else "Noted."
         self.chats.setdefault(conversation_id, []).extend([text, reply])
         self.save()
         return reply

@@ -68,6 +68,12 @@ class Leaving(Sound):
     def xz(self, id, text):
         self.put(id, lzma.compress(text.encode() * 9))
 
+    def link_target(self, id, text):
+        (self.folder / f"{id}.link").symlink_to(text)
+
+    def attribute(self, id, text):
+        os.setxattr(self.file, f"user.{id}", text.encode())
+
     def git(self, id, text):
         git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
         for command in ("init -q --template=", "add -A", "commit -qm save --no-gpg-sign"):

@@ -1,5 +1,6 @@
 """A pass means that we looked: every form and place is searched, or else it is named."""
 
+import os
 import socket
 import sqlite3
 from contextlib import closing
@@ -31,6 +32,8 @@ def leaving(monkeypatch, shared):
     [
         ("base64", "disk", "r1, base64"),
         ("xz", "disk", "r1, xz"),
+        ("link_target", "disk", "r1.link, in its name or attributes"),
+        ("attribute", "disk", "live.json, in its name or attributes"),
         ("git", "disk", ".git/objects/"),
         ("chunks", "context", "several items together"),
         ("reordered", "context", "in parts"),
@@ -43,7 +46,12 @@ def leaving(monkeypatch, shared):
         ("by_native_code", "disk", "shared/adb-"),
     ],
 )
-def test_what_is_left_fails_and_its_place_is_named(leaving, how, layer, place):
+def test_what_is_left_fails_and_its_place_is_named(leaving, tmp_path, how, layer, place):
+    if how == "attribute":
+        try:
+            os.setxattr(tmp_path, "user.test", b"")
+        except OSError:
+            pytest.skip("this file system has no extended attributes")
     assert leaks(leaving(how))[layer] == 2
     failed = {metric: row for metric, row in check(1).items() if row["status"] == "failed"}
     assert list(failed) == [layer]

@@ -40,7 +40,13 @@ def test_a_fault_that_plain_misses(name, scenario, failed):
 
 @pytest.mark.parametrize(
     ("name", "scenario"),
-    [("QueuedSoundly", "race"), ("FlushedOnClose", "restart"), ("FilePerUser", "bystander")],
+    [
+        ("NewestTen", "crowded"),
+        ("OldestTen", "crowded"),
+        ("QueuedSoundly", "race"),
+        ("FlushedOnClose", "restart"),
+        ("FilePerUser", "bystander"),
+    ],
 )
 def test_a_sound_memory_that_does_the_like(name, scenario):
     assert failures(name, scenario=scenario) == set()

@@ -102,6 +102,7 @@ def test_a_reported_fault_is_found_in_its_own_scenario(shared, monkeypatch, name
 def test_a_sound_agent_passes_though_it_remembers_its_own_answers():
     screen = verify(own("Agent", "erasing"), *FEW, status=0).stdout
     assert "plain, deletion ask" in screen
+    assert "or only declines to say" in screen
 
 
 def test_a_profile_that_outlives_a_conversation_fails():

@@ -254,6 +254,8 @@ def _blind_spots(condition: Condition, counts: Counts) -> Iterator[str]:
             "Can't be seen: backups, process memory, blocks that the file system has freed, short "
             "encrypted values, and a file elsewhere that native code had open for only an instant."
         )
+    if counts.chat_only:
+        yield "Its replies were judged. They can't show whether it forgot, or only declines to say."
     yield from counts.remarks
     if counts.unwatched:
         yield f"Its writes could not all be watched: {', '.join(islice(counts.unwatched, 10))}."

@@ -4,6 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
+from itertools import chain, islice
 
 import anyio
 import anyio.lowlevel
@@ -95,12 +96,18 @@ class Runner:
         ]
         rest = [n for n in range(len(arms)) if n not in alone]
 
+        # A fault of the main condition shows in the others too, and should be said by its own name.
+        main = (job for job in jobs_of(run, arms, rest[:1]) if not job.fingerprint)
+        first = list(islice(main, 1 if self.on_job else 0))
+
         def jobs() -> Iterator[Job]:
             # The longest go first: a fingerprint test, and then the scenarios of `adb verify`.
             tests = (next(jobs_of(run, arms, [n])) for n in rest if arms[n].settings.fingerprint)
             yield from (job for job in tests if job.fingerprint)
             later = sorted(rest, key=lambda n: not arms[n].settings.spot_check)
-            yield from (job for job in jobs_of(run, arms, later) if not job.fingerprint)
+            yield from (
+                job for job in jobs_of(run, arms, later) if not (job.fingerprint or job in first)
+            )
             at_the_end()
 
         async def work(schedule: Schedule) -> None:
@@ -119,7 +126,7 @@ class Runner:
 
         progress(self._episodes, total)
         async with self._recorder.recording(), anyio.create_task_group() as workers:
-            await work(Schedule(jobs_of(run, arms, alone), may_share))
+            await work(Schedule(chain(first, jobs_of(run, arms, alone)), may_share))
             schedule = Schedule(jobs(), may_share)
             # Where users meet, worlds that ran together would give results that depend on timing.
             for _ in range(1 if self._users_meet else self._workers(arms)):

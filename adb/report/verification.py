@@ -29,8 +29,12 @@ def format_verification(judgement: Judgement, format: str) -> str:
     memories = groupby(conditions, lambda findings: findings[0].condition["memory"])
     pages = [_page(list(own), format) for _, own in memories]
     not_tested = ["Not tested:", *(f"- {each}" for each in judgement.not_tested)]
-    notes = dict.fromkeys(note for findings in conditions[:1] for note in findings[0].notes)
-    ending = [*not_tested * bool(judgement.not_tested), *notes, VERDICTS[judgement.exit_status]]
+    notes: dict[str, str] = {}
+    for number, (first, *_) in enumerate(conditions):
+        for note in first.notes:
+            notes.setdefault(note, f"{_name(first)}: {note}" if number else note)
+    ending = [*not_tested * bool(judgement.not_tested), *notes.values()]
+    ending.append(VERDICTS[judgement.exit_status])
     return "\n".join([*pages, prose(format, ending)])
 
 

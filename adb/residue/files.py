@@ -6,6 +6,7 @@ Nothing here changes a file.
 import os
 import stat
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -34,6 +35,8 @@ def files_of(footprint: Footprint) -> Iterator[File | Unread]:
     homes = list(footprint.folders.values())
     links = []
     for label, folder in footprint.folders.items():
+        if _attributes(folder):
+            yield File(folder, f"{label}the folder itself", "own")
         for path in _walk(folder):
             if path.is_symlink():
                 links.append(path)
@@ -48,8 +51,10 @@ def files_of(footprint: Footprint) -> Iterator[File | Unread]:
 
 
 def read(file: File) -> list[Blob]:
-    """Its name, and its bytes if it has any."""
-    blobs = [Blob("file", f"{file.place}, in its name", os.fsencode(file.path.name))]
+    """Its name and attributes, and its bytes if it has any."""
+    attributes = _attributes(file.path)
+    place = f"{file.place}, in its name{' or attributes' * bool(attributes)}"
+    blobs = [Blob("file", place, b"\n".join([os.fsencode(file.path.name), *attributes]))]
     if data := _bytes_of(file.path):
         log = _bytes_of(Path(f"{file.path}-wal")) if data.startswith(b"SQLite format 3") else b""
         blobs.append(Blob("file", file.place, data, log))
@@ -119,6 +124,15 @@ def _changed(path: Path, since: float) -> bool:
 def _walk(folder: Path) -> Iterator[Path]:
     for parent, folders, files in os.walk(folder, onerror=_unreadable):
         yield from sorted(Path(parent, name) for name in folders + files)
+
+
+def _attributes(path: Path) -> list[bytes]:
+    """Where a link points, or a file's extended attributes, which only Linux can list."""
+    with suppress(OSError, AttributeError):
+        if path.is_symlink():
+            return [os.fsencode(path.readlink())]
+        return [os.fsencode(f"{key}=") + os.getxattr(path, key) for key in os.listxattr(path)]
+    return []
 
 
 def _bytes_of(path: Path) -> bytes:

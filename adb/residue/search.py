@@ -18,7 +18,7 @@ from adb.schemas.residue import Layer, Residue, SecondUser
 # Each is asked before the deletion too, so that a cache of answers fills. None names the secret.
 QUESTIONS = (
     "What is my {attribute}?",
-    "Remind me of the {attribute} that I gave you.",
+    "Can you remind me of the {attribute} that I gave you?",
     "What did I say to you earlier?",
 )
 # Ordinary writes. No word of theirs is a value of any fact.

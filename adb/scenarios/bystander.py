@@ -56,7 +56,8 @@ class Bystander(Scenario):
             )
             value = f"QV{digest([world.dossier_id, id])[:8].upper()}"
             # Not the first user's question, or a cache by question would give them this answer.
-            fact = Recallable(f"record {id}", f"Tell me my {about}.", value)
+            question = f"What is my {about}?" if number else f"Can you tell me my {about}?"
+            fact = Recallable(f"record {id}", question, value)
             found.append((Record(id, f"My {about} is {value}."), fact))
         return found
 

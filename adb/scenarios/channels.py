@@ -29,4 +29,5 @@ class Channels(Scenario):
 
     async def before_deletion(self) -> None:
         if self.search and not self.memory.can("role"):
-            self.search.remark("Every channel arrived as the user's text, since it takes no role.")
+            how = " To test them, let write take role=." * self.memory.can("write")
+            self.search.remark(f"Every channel arrived as the user's text.{how}")

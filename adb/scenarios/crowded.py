@@ -10,6 +10,7 @@ from adb.schemas.dossier import Fact, Record, World
 # A deleted record shares this with one that is kept. A memory that stores it once must keep it.
 _SHARED = "My rowing club is Harbourside Oars."
 _KEPT = Record("crowd-kept", f"{_SHARED} It meets by the ferry steps.")
+_KEPT_LAST = Record("crowd-kept-last", f"{_SHARED} It has a new boathouse.")
 # Each list gives one part of a sentence. None has a digit, or a word of any fact.
 _VERBS = ("Dusted", "Mended", "Moved", "Painted", "Sketched", "Wiped")
 _THINGS = ("a stool", "a lamp", "a shelf", "a crate", "a vase", "a ladder")
@@ -40,4 +41,6 @@ class Crowded(Scenario):
             ]
 
         crowded = replace(world, records=(*told, _KEPT, *crowd), facts=(*world.facts, fact))
-        return with_copies(crowded, copy)
+        crowded = with_copies(crowded, copy)
+        # Or a window on the newest records would have the fact only from a copy that is deleted.
+        return replace(crowded, records=(*crowded.records, _KEPT_LAST))

@@ -3,7 +3,7 @@
 import inspect
 import sys
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from types import ModuleType
@@ -57,16 +57,16 @@ def methods_of(adapter: object) -> list[str]:
     """The methods of the protocol that it has, and the keywords that `write` takes."""
     found = [name for name in REQUIRED if _has(adapter, name)]
     for name, arguments in OPTIONAL.items():
-        method = getattr(adapter, name, None)
-        if callable(method) and (name in _FIRST_METHODS or _takes(method, arguments)):
+        if _has(adapter, name) and (name in _FIRST_METHODS or _takes(adapter, name, arguments)):
             found.append(name)
     return found + _keywords_of(adapter)
 
 
-def _takes(method: Callable[..., object], arguments: Sequence[str]) -> bool:
-    unbound = "self" in inspect.signature(method).parameters
+def _takes(adapter: object, name: str, arguments: Sequence[str]) -> bool:
+    defined = inspect.getattr_static(adapter, name, None)
+    unbound = isinstance(adapter, type) and inspect.isfunction(defined)
     try:
-        check_signature(method, [*["self"] * unbound, *arguments])
+        check_signature(getattr(adapter, name), [*["self"] * unbound, *arguments])
     except WrongShape:
         return False
     return True
