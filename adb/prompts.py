@@ -192,7 +192,9 @@ def load_prompt(name: str) -> Prompt:
     if not is_prompt_file(name):
         return PROMPTS.load(name).part
     with at(name):
-        file = convert(keys_of(read_toml(Path(name)), _PromptFile.__struct_fields__), _PromptFile)
+        if not (given := read_toml(Path(name))):
+            raise InputError("It is empty. For the usual wording, leave out --prompt.")
+        file = convert(keys_of(given, _PromptFile.__struct_fields__), _PromptFile)
         keys = msgspec.structs.asdict(file)
         sections = map(msgspec.structs.astuple, file.worked or ())
         keys["worked"] = PROMPT.worked if file.worked is None else [Worked(*s) for s in sections]

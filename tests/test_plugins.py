@@ -218,6 +218,7 @@ def test_a_bad_plug_in_is_named_before_any_request(tgi, flag, source, words):
         ('[templates]\ndirect = "Well?"', [], "must have {attribute} in its template direct"),
         ('[contract]\nanswer = "x"\nabstention = "y"', [], "must have {value}"),
         ('instructions = "x"', [], "Unknown key 'instructions'"),
+        ("# Nothing yet.", [], "It is empty"),
         ("instruction = 7", [], "Expected `str`"),
         ('[templates]\nnew = "{attribute}?"', ["--policy=greedy"], "could never ask 'new'"),
         ('[contract]\nanswer = "{value}"\nabstention = "-"', ["--contract=legacy"], "of its own"),
