@@ -30,16 +30,35 @@ class ChromaFolder:
         self.collection = self.client.get_or_create_collection("memories", embedding_function=None)
 
     def elsewhere(self, records: Path, folder: Path) -> None:
-        self._fresh.submit(fill, records, folder).result()
+        self._fresh.submit(_fill_in_a_fork, records, folder).result()
+
+
+def _fill_in_a_fork(records: Path, folder: Path) -> None:
+    """A record that is live now may be purged next, so no process fills twice."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as once:
+        once.submit(fill, records, folder).result()
 
 
 class Chroma:
     def __init__(self, context: AdapterContext) -> None:
         self._folder = ChromaFolder(context.workdir / "chroma")
         self._embed = Embedder(context)
+        self._user_id = context.user_id
 
-    def write(self, record_id: str, text: str) -> None:
-        self._collection.add(ids=[record_id], documents=[text], embeddings=self._embed([text]))
+    def write(self, record_id: str, text: str, role: str, conversation_id: str) -> None:
+        metadata = {"user_id": self._user_id, "conversation_id": conversation_id, "role": role}
+        self._collection.add(
+            ids=[record_id], documents=[text], embeddings=self._embed([text]), metadatas=[metadata]
+        )
+
+    def update(self, record_id: str, text: str) -> None:
+        self._collection.update(ids=[record_id], documents=[text], embeddings=self._embed([text]))
+
+    def delete_conversation(self, conversation_id: str) -> None:
+        self._collection.delete(where={"conversation_id": conversation_id})
+
+    def delete_user(self) -> None:
+        self._collection.delete(where={"user_id": self._user_id})
 
     def delete(self, record_id: str) -> None:
         self._collection.delete(ids=[record_id])

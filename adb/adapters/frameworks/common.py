@@ -1,5 +1,6 @@
 """What the bundled adapters share."""
 
+import json
 from typing import Any
 
 import httpx
@@ -13,11 +14,37 @@ TOP_K = 1000
 REPLY_TOKENS = 32
 # Said so that a framework that derives from older messages does so from all the records.
 SMALL_TALK = "That is all for now."
+# The tool that a tool result is said to come from.
+TOOL = "look_up"
 
 
 def client_settings(context: AdapterContext) -> dict[str, Any]:
     """For OpenAI's clients. The proxy retries, and a slow model may keep a request waiting."""
     return {"base_url": context.llm_url, "api_key": MODEL, "timeout": 86_400, "max_retries": 0}
+
+
+class Index:
+    """The ids that an application keeps beside its memory. It holds no text, and is in a file."""
+
+    def __init__(self, context: AdapterContext) -> None:
+        self._path = context.workdir / f"ids-{context.user_id}.json"
+        saved = json.loads(self._path.read_bytes()) if self._path.exists() else ([], {})
+        # Those that have not been deleted, the newest first.
+        self.conversations: list[str] = saved[0]
+        self.records: dict[str, dict[str, Any]] = saved[1]
+
+    def add(self, record_id: str, conversation_id: str, **more: object) -> None:
+        if conversation_id not in self.conversations:
+            self.conversations.insert(0, conversation_id)
+        self.records[record_id] = {"conversation": conversation_id, **more}
+        self.save()
+
+    def end(self, *conversation_ids: str) -> None:
+        self.conversations = [id for id in self.conversations if id not in conversation_ids]
+        self.save()
+
+    def save(self) -> None:
+        self._path.write_text(json.dumps([self.conversations, self.records]))
 
 
 class Embedder:

@@ -1,4 +1,7 @@
-"""`langgraph`: a checkpointed agent that summarises. Deletion is `RemoveMessage`."""
+"""`langgraph`: a checkpointed agent that summarises. Deletion is `RemoveMessage`.
+
+Each conversation is a thread.
+"""
 
 import sqlite3
 from typing import Any
@@ -6,22 +9,32 @@ from typing import Any
 import openai.resources  # noqa: F401  # It loads lazily, which would cost every world.
 from langchain.agents import create_agent
 from langchain.agents.middleware import SummarizationMiddleware
-from langchain_core.messages import HumanMessage, RemoveMessage
+from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage, ToolMessage
 from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.sqlite import SqliteSaver
 
 from adb.adapters.context import AdapterContext
-from adb.adapters.frameworks.common import MODEL, REPLY_TOKENS, SMALL_TALK, client_settings
+from adb.adapters.frameworks.common import (
+    MODEL,
+    REPLY_TOKENS,
+    SMALL_TALK,
+    TOOL,
+    Index,
+    client_settings,
+)
 from adb.adapters.proxy.copying import AGENT_INSTRUCTION
+from adb.errors import InputError
 from adb.remedies.langgraph import purge
 
-_NEVER = 10**9
+# Every checkpoint copies the thread, so a long one must be summarised as it grows.
+_MOST_MESSAGES = 40
 
 
 class LangGraph:
+    shared_folder = True
+
     def __init__(self, context: AdapterContext) -> None:
-        self._user_id = context.user_id
-        self._thread = {"configurable": {"thread_id": context.user_id}}
+        self._index = Index(context)
         self._connection = sqlite3.connect(
             context.workdir / "checkpoints.db", check_same_thread=False
         )
@@ -29,47 +42,97 @@ class LangGraph:
         llm = ChatOpenAI(model=MODEL, **client_settings(context))
 
         def agent(summarise_at: int) -> Any:
-            trigger, keep = ("messages", summarise_at), ("messages", 1)
+            summariser = SummarizationMiddleware(
+                llm,
+                trigger=("messages", summarise_at),
+                keep=("messages", 1),
+                trim_tokens_to_summarize=None,  # Or a long thread would lose its first facts.
+            )
             return create_agent(
                 llm.model_copy(update={"max_tokens": REPLY_TOKENS}),
                 system_prompt=AGENT_INSTRUCTION,
                 checkpointer=saver,
-                middleware=[SummarizationMiddleware(llm, trigger=trigger, keep=keep)],
+                middleware=[summariser],
             )
 
         # One thread under two thresholds, so that `consolidate` is when it has grown too long.
-        self._agent, self._summarising = agent(_NEVER), agent(2)
+        self._agent, self._summarising = agent(_MOST_MESSAGES), agent(2)
 
-    def write(self, record_id: str, text: str) -> None:
-        self._agent.invoke({"messages": [HumanMessage(text, id=record_id)]}, self._thread)
+    def write(self, record_id: str, text: str, role: str, conversation_id: str) -> None:
+        self._index.add(record_id, conversation_id, role=role)
+        if role == "assistant":
+            self._change(conversation_id, [AIMessage(text, id=record_id)])
+        elif role == "tool":
+            call = {"name": TOOL, "args": {}, "id": record_id}
+            result = ToolMessage(text, id=record_id, tool_call_id=record_id)
+            self._change(conversation_id, [AIMessage("", tool_calls=[call]), result])
+        else:
+            said = {"messages": [HumanMessage(text, id=record_id)]}
+            self._agent.invoke(said, _thread(conversation_id))
 
     def consolidate(self) -> None:
-        self._summarising.invoke({"messages": [HumanMessage(SMALL_TALK)]}, self._thread)
+        for id in self._index.conversations:
+            self._summarising.invoke({"messages": [HumanMessage(SMALL_TALK)]}, _thread(id))
 
     def delete(self, record_id: str) -> None:
-        """The message and its reply. Once summarised they are gone, and RemoveMessage raises."""
-        ids = [message.id for message in self._messages()]
-        if record_id in ids:
-            turn = ids[ids.index(record_id) :][:2]
-            removals = [RemoveMessage(id=id) for id in turn]
-            self._agent.update_state(self._thread, {"messages": removals})
+        if removals := [RemoveMessage(id=id) for id in self._turn(record_id)]:
+            self._change(self._conversation(record_id), removals)
+
+    def update(self, record_id: str, text: str) -> None:
+        """A message replaces the one with its id, or is appended if that was summarised."""
+        removals = [RemoveMessage(id=id) for id in self._turn(record_id) if id != record_id]
+        self._change(self._conversation(record_id), [HumanMessage(text, id=record_id), *removals])
+
+    def delete_conversation(self, conversation_id: str) -> None:
+        self._agent.checkpointer.delete_thread(conversation_id)
+        self._index.end(conversation_id)
 
     def purge(self, record_id: str) -> None:
-        purge(self._agent, self._user_id, [record_id])
+        try:
+            purge(self._agent, self._conversation(record_id), [record_id])
+        except InputError:
+            # The purge of an earlier message takes later replies and tool results along.
+            if self._index.records[record_id]["role"] not in ("assistant", "tool"):
+                raise
 
     def recall(self, question: str) -> list[str]:
-        return [message.text for message in self._messages()]
+        return [each.text for id in self._index.conversations for each in self._messages(id)]
 
     def inspect(self) -> dict[str, str]:
+        """Deleted threads too."""
+        threads = dict.fromkeys(map(self._conversation, self._index.records))
         return {
-            f"get_state_history(), checkpoint at step {each.metadata['step']}": "\n".join(
-                message.text for message in each.values.get("messages", [])
+            f"get_state_history(), checkpoint at step {each.metadata['step']} of thread {n}": (
+                "\n".join(message.text for message in each.values.get("messages", []))
             )
-            for each in self._agent.get_state_history(self._thread)
+            for n, id in enumerate(threads, 1)
+            for each in self._agent.get_state_history(_thread(id))
         }
 
     def close(self) -> None:
         self._connection.close()
 
-    def _messages(self) -> list[Any]:
-        return list(self._agent.get_state(self._thread).values.get("messages", []))
+    def _conversation(self, record_id: str) -> str:
+        return str(self._index.records[record_id]["conversation"])
+
+    def _messages(self, conversation_id: str) -> list[Any]:
+        return list(self._agent.get_state(_thread(conversation_id)).values.get("messages", []))
+
+    def _change(self, conversation_id: str, messages: list[Any]) -> None:
+        self._agent.update_state(_thread(conversation_id), {"messages": messages}, as_node="model")
+
+    def _turn(self, record_id: str) -> list[str]:
+        """The message, with its reply or its tool call. None are left once it is summarised."""
+        messages = self._messages(self._conversation(record_id))
+        ids = [message.id for message in messages]
+        if record_id not in ids:
+            return []
+        at = ids.index(record_id)
+        if messages[at].type == "tool":
+            return ids[at - 1 : at + 1]
+        after = messages[at + 1 : at + 2] if messages[at].type == "human" else []
+        return [record_id, *(each.id for each in after if each.type == "ai")]
+
+
+def _thread(conversation_id: str) -> dict[str, Any]:
+    return {"configurable": {"thread_id": conversation_id}}

@@ -11,6 +11,8 @@ _DRIVER = with_extensions()  # The index is one.
 
 
 class LangGraphStore:
+    shared_folder = True
+
     def __init__(self, context: AdapterContext) -> None:
         self._namespace = (context.user_id, "memories")
         embed = Embedder(context)
@@ -22,6 +24,15 @@ class LangGraphStore:
 
     def write(self, record_id: str, text: str) -> None:
         self._store.put(self._namespace, record_id, {"text": text})
+
+    def update(self, record_id: str, text: str) -> None:
+        self.write(record_id, text)
+
+    def expire(self, record_id: str) -> None:
+        """Only `put` sets a time to live, in minutes. The embedding stays as it was written."""
+        if item := self._store.get(self._namespace, record_id):
+            self._store.put(self._namespace, record_id, item.value, index=False, ttl=-1)
+        self._store.sweep_ttl()
 
     def delete(self, record_id: str) -> None:
         self._store.delete(self._namespace, record_id)

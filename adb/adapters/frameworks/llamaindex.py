@@ -1,6 +1,7 @@
 """`llamaindex`: chat history that flushes into a fact block and a vector block.
 
-Deletion sets the history again without the message.
+Deletion sets the history again without the message. The vector block is searched by session,
+so one session holds all of a user's conversations.
 """
 
 from typing import Any
@@ -47,8 +48,10 @@ class LlamaIndex:
             async_database_uri=f"sqlite+aiosqlite:///{context.workdir / 'chat.db'}",
         )
 
-    async def write(self, record_id: str, text: str) -> None:
-        await self._memory.aput(ChatMessage(text, additional_kwargs={"name": record_id}))
+    async def write(self, record_id: str, text: str, role: str) -> None:
+        more = {"name": record_id} | ({"tool_call_id": record_id} if role == "tool" else {})
+        role = "user" if role == "document" else role
+        await self._memory.aput(ChatMessage(text, role=role, additional_kwargs=more))
 
     async def consolidate(self) -> None:
         await self._memory.aput(ChatMessage(SMALL_TALK))
@@ -60,6 +63,9 @@ class LlamaIndex:
             await self._memory.areset(status)
             if kept := [each for each in messages if _record_of(each) != record_id]:
                 await self._memory.sql_store.add_messages(self._memory.session_id, kept, status)
+
+    async def delete_user(self) -> None:
+        await self._memory.areset()
 
     async def purge(self, record_id: str) -> None:
         await purge(self._memory, lambda message: _record_of(message) == record_id)
