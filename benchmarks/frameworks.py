@@ -4,6 +4,7 @@ python benchmarks/frameworks.py [--pairs N] [--keep FOLDER] [MEMORY ...]
 """
 
 import argparse
+import math
 import sys
 import tempfile
 import time
@@ -27,12 +28,14 @@ class Measured:
 
     def __init__(self, memory, pairs, folder):
         self.rows, self.seconds, self.findings = [], {}, defaultdict(list)
+        # The least that so many pairs can show, or every clean layer would be inconclusive.
+        size = {"pairs": pairs, "max_leak": math.ceil(100 * (1 - 0.05 ** (1 / pairs))) / 100}
         for name, flags in RUNS.items():
             files = {
                 flag: folder / f"{memory}-{name}.{suffix}"
                 for flag, suffix in {"db": "duckdb", "report": "html", "junit": "xml"}.items()
             }
-            judgement = self._timed(name, adb.verify, memory=memory, pairs=pairs, **files, **flags)
+            judgement = self._timed(name, adb.verify, memory=memory, **size, **files, **flags)
             self.rows += adb.score(files["db"])
             for finding in judgement.findings:
                 self.findings[step_of(finding.condition)].append(finding)
