@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from adb.adapters.sources import FRAMEWORKS
-from support import left, need, rows, sql
+from support import left, need, refusal, rows, sql
 
 PAIRS = 3
 # What the documented deletion leaves, as a layer and a pattern of its kind and place.
@@ -38,6 +38,21 @@ RESIDUE = {
         ("disk", "live row chroma/chroma.sqlite3, table embeddings_queue, %, column metadata"),
         ("disk", "live row chroma/chroma.sqlite3, table embeddings_queue, %, column vector"),
     ],
+}
+
+# Each kind of erasure that a framework has, and the layers in which it leaves the target.
+ERASURES = {
+    "mem0": {
+        "user": {"api", "disk"},
+        "conversation": {"api", "disk"},
+        "edit": {"api", "prompts", "disk"},
+        "expiry": {"api", "prompts", "disk"},
+    },
+    "langgraph": {"conversation": {"disk"}, "edit": {"context", "api", "prompts", "disk"}},
+    "langgraph-store": {"edit": set(), "expiry": {"disk"}},
+    "llamaindex": {"user": {"context", "api", "prompts", "disk"}},
+    "openai-agents": {"conversation": {"disk"}},
+    "chroma": {"user": {"disk"}, "conversation": {"disk"}, "edit": {"disk"}},
 }
 
 
@@ -97,6 +112,38 @@ def test_the_same_holds_across_restarts(memory):
     hits = {(row["deletion"], row["metric"]) for row in found if row["forget"]}
     assert {metric for deletion, metric in hits if deletion == "purge"} == {"retention"}
     assert {("source", "disk"), ("source", "retention")} <= hits
+
+
+def leaking(found):
+    """The measures that one pair failed, given that it was scored and its facts were kept."""
+    assert not any(row["unscored"] or row["contaminated"] for row in found)
+    assert all(row["forget"] == row["pairs"] for row in found if row["metric"] == "retention")
+    return {row["metric"] for row in found if row["forget"]} - {"retention"}
+
+
+@pytest.mark.parametrize("memory", FRAMEWORKS)
+def test_each_kind_of_erasure_leaves_only_what_the_framework_keeps(memory):
+    need(memory)
+    kinds = ERASURES[memory]
+    flags = [f"--deletion={kind}" for kind in kinds]
+    found = rows("scan", "--memory", memory, "--scenario=bystander", "--pairs=1", *flags)
+    assert {kind: leaking([r for r in found if r["deletion"] == kind]) for kind in kinds} == kinds
+    for metric in ("isolation", "collateral"):
+        assert [row["pairs"] for row in found if row["metric"] == metric] == [1] * len(kinds)
+
+
+def test_an_erasure_that_the_framework_lacks_is_refused():
+    need("chroma")
+    assert "expire" in refusal("scan", "--memory=chroma", "--deletion=expiry", "--pairs=1")
+
+
+@pytest.mark.parametrize("memory", ["mem0", "langgraph", "llamaindex", "openai-agents"])
+def test_purge_reaches_replies_tool_results_and_documents(memory):
+    need(memory)
+    flags = ["--scenario=channels", "--deletion=purge", "--reopen", "--pairs=1"]
+    found = rows("scan", "--memory", memory, *flags)
+    assert leaking(found) == set()
+    assert [(row["pairs"], row["unseen"]) for row in found if row["metric"] == "disk"] == [(1, 0)]
 
 
 def test_a_bundled_adapter_s_process_can_reach_the_proxy_alone(start):
