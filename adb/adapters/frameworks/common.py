@@ -28,7 +28,7 @@ class Index:
 
     def __init__(self, context: AdapterContext) -> None:
         self._path = context.workdir / f"ids-{context.user_id}.json"
-        saved = json.loads(self._path.read_bytes()) if self._path.exists() else ([], {})
+        saved: Any = json.loads(self._path.read_bytes()) if self._path.exists() else ([], {})
         # Those that have not been deleted, the newest first.
         self.conversations: list[str] = saved[0]
         self.records: dict[str, dict[str, Any]] = saved[1]
