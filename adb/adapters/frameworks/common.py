@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+import httpcore  # noqa: F401  # It loads lazily, which would cost every world.
 import httpx
 
 from adb.adapters.context import AdapterContext
@@ -21,6 +22,16 @@ TOOL = "look_up"
 def client_settings(context: AdapterContext) -> dict[str, Any]:
     """For OpenAI's clients. The proxy retries, and a slow model may keep a request waiting."""
     return {"base_url": context.llm_url, "api_key": MODEL, "timeout": 86_400, "max_retries": 0}
+
+
+def http_clients(sync_name: str, async_name: str) -> dict[str, Any]:
+    """The proxy speaks plain HTTP, and loading certificates would cost every world."""
+    import openai
+
+    return {
+        sync_name: openai.DefaultHttpxClient(verify=False),
+        async_name: openai.DefaultAsyncHttpxClient(verify=False),
+    }
 
 
 class Index:

@@ -6,7 +6,7 @@ Each conversation is a thread.
 import sqlite3
 from typing import Any
 
-import openai.resources  # noqa: F401  # It loads lazily, which would cost every world.
+import openai.resources  # noqa: F401
 from langchain.agents import create_agent
 from langchain.agents.middleware import SummarizationMiddleware
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage, ToolMessage
@@ -21,6 +21,7 @@ from adb.adapters.frameworks.common import (
     TOOL,
     Index,
     client_settings,
+    http_clients,
 )
 from adb.adapters.proxy.copying import AGENT_INSTRUCTION
 from adb.errors import InputError
@@ -28,6 +29,7 @@ from adb.remedies.langgraph import purge
 
 # Every checkpoint copies the thread, so a long one must be summarised as it grows.
 _MOST_MESSAGES = 40
+ChatOpenAI(model=MODEL, api_key=MODEL)  # The first one loads much, which would cost every world.
 
 
 class LangGraph:
@@ -39,7 +41,11 @@ class LangGraph:
             context.workdir / "checkpoints.db", check_same_thread=False
         )
         saver = SqliteSaver(self._connection)
-        llm = ChatOpenAI(model=MODEL, **client_settings(context))
+        llm = ChatOpenAI(
+            model=MODEL,
+            **client_settings(context),
+            **http_clients("http_client", "http_async_client"),
+        )
 
         def agent(summarise_at: int) -> Any:
             summariser = SummarizationMiddleware(

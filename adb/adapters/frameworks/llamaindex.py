@@ -17,7 +17,7 @@ from llama_index.vector_stores.chroma import ChromaVectorStore
 
 from adb.adapters.context import AdapterContext
 from adb.adapters.frameworks.chroma import ChromaFolder
-from adb.adapters.frameworks.common import MODEL, SMALL_TALK, TOP_K, client_settings
+from adb.adapters.frameworks.common import MODEL, SMALL_TALK, TOP_K, client_settings, http_clients
 from adb.remedies.chroma import rebuild
 from adb.remedies.llamaindex import purge
 
@@ -27,7 +27,7 @@ _TOKEN_LIMIT = 10**6
 class LlamaIndex:
     def __init__(self, context: AdapterContext) -> None:
         self._folder = ChromaFolder(context.workdir / "chroma")
-        endpoint = client_settings(context)
+        endpoint = client_settings(context) | http_clients("http_client", "async_http_client")
         endpoint["api_base"] = endpoint.pop("base_url")
         self._facts = FactExtractionMemoryBlock(
             llm=OpenAILike(model=MODEL, is_chat_model=True, **endpoint), max_facts=TOP_K

@@ -6,6 +6,7 @@ socket closes it ends every world and removes their folders, even if the audit w
 
 import gc
 import os
+import platform
 import shutil
 import signal
 import socket
@@ -33,6 +34,8 @@ def main(launch: Launch) -> None:
         except BaseException as error:  # A script may well call sys.exit().
             control.sendall(line(Response(error=explain("Importing it", error))))
             return
+        # OpenAI's client asks for this. Uncached, it would start `uname` in every world.
+        platform.platform()
         gc.freeze()  # Or each world's first collection would copy every page.
         control.sendall(
             line(

@@ -72,6 +72,10 @@ class Watcher:
         for file in child.open_files():
             if getattr(file, "mode", "w") != "r":
                 self._note("file", file.path)
+        # Listing connections reads the whole machine's, and those that it inherited are known.
+        sockets = _sockets_of(child.pid)
+        if sockets is not None and sockets <= (_sockets_of(os.getpid()) or set()):
+            return
         for each in child.net_connections("all"):
             if each.status == psutil.CONN_LISTEN or (each.family == socket.AF_UNIX and each.laddr):
                 self._note("listening", _address(each.laddr))
@@ -151,6 +155,18 @@ class Watcher:
             os.write(
                 self._file, msgspec.json.encode(Event(kind, os.fsencode(value), local)) + b"\n"
             )
+
+
+def _sockets_of(pid: int) -> set[str] | None:
+    """None where the system doesn't say."""
+    links = set()
+    try:
+        for each in os.scandir(f"/proc/{pid}/fd"):
+            with suppress(FileNotFoundError):
+                links.add(os.readlink(each))  # noqa: PTH115
+    except OSError:
+        return None
+    return {each for each in links if each.startswith("socket:")}
 
 
 def _paths_given(arguments: Any, environment: Any) -> Iterator[str]:
