@@ -24,6 +24,7 @@ StoredSettings = dict[str, str | int | float | bool]
 COPYING = "copying LLM (scripted worst case)"
 # By `--embedder`: how a result names it.
 EMBEDDERS = {"hashing": "hashing (scripted)", "minilm": "all-MiniLM-L6-v2"}
+ACCEPT = "Remnants that don't fail until a date: a table of layer, place, reason and expires."
 _DAY = 86_400
 
 
@@ -65,7 +66,8 @@ class Field:
     def kind(self) -> type:
         """The type of one value. A file's is `PathLike`."""
         kinds = get_args(self.annotation) or [self.annotation]
-        return cast(type, PathLike if any(get_origin(k) is PathLike for k in kinds) else kinds[0])
+        is_file = not self.repeats and any(get_origin(each) is PathLike for each in kinds)
+        return cast(type, PathLike if is_file else kinds[0])
 
 
 def fields(group: type) -> dict[str, Field]:
@@ -233,6 +235,18 @@ class Execution(Client):
         "Run the episodes on this Ray cluster: HOST:PORT, or auto. It needs the ray extra.",
         "ADDRESS",
     )
+    search: str | PathLike[str] | Sequence[str | PathLike[str]] = option(
+        (),
+        "Also search this store: a folder, a file, postgresql://..., redis://..., cmd:COMMAND or "
+        "FILE.py:name. Repeatable.",
+        "STORE",
+    )
+    checkpoint: bool = option(
+        False, "Run CHECKPOINT on a searched PostgreSQL, so that its files are up to date."
+    )
+    label: Names = option(
+        (), "Store this with the run, such as a commit or an environment. Repeatable.", "KEY=VALUE"
+    )
     progress: Progress | None = None
 
 
@@ -285,6 +299,7 @@ class VerifyConfig(ScanConfig):
         "What the plain scenario's 95% bound must be within. It sets its pairs.",
         "RATE",
     )
+    accept: File | None = option(None, ACCEPT)
     fail_fast: bool = option(False, "Stop at the first failure.")
     report: File = option("report.html", "Where the report is written.")
     junit: File = option("deletion.xml", "Where the findings are written as JUnit XML.")
@@ -328,6 +343,12 @@ class Settings(AuditSwitches, Switches):
     embedder_model: str = _recorded("", in_id=False)
     # A run on an upgraded framework takes the earlier one's place, as a run on an edited adapter.
     versions: str = _recorded("", in_id=False)
+    adapter_digest: str = _recorded("", in_id=False)
+    # The names of the stores that are searched, a line each, and whether after a checkpoint.
+    stores: str = _recorded("")
+    checkpoint: bool = _recorded(False)
+    # If its dossiers were given fresh secrets, the digest that they had before.
+    fresh_from: str = _recorded("", in_id=False)
     # The same checkpoint answers differently under another engine or quantisation.
     dialect: str = _recorded("")
     weights: str = _recorded("")

@@ -10,6 +10,8 @@ from adb.analysis.statistics import load_special
 from adb.config import RunConfig, listed
 from adb.engine.plan import Arm, plan_arms
 from adb.engine.runner import Runner, open_runner
+from adb.engine.runs import labels_of
+from adb.engine.searching import Searching
 from adb.errors import AdbError, InputError, LoadError, ServerError
 from adb.inference.discovery import Models, with_models
 from adb.memory import MEMORIES
@@ -74,13 +76,18 @@ def run_arms(
     """`plan` gives other arms of the same memories, once it can see what they can do."""
 
     async def work(models: Models | None) -> list[Score]:
-        async with open_runner(config, models, store) as runner:
+        async with open_runner(
+            config, models, store, searching.stores if searching else None
+        ) as runner:
             planned = await plan(runner) if plan else arms
+            planned = list(map(searching.arm, planned)) if searching else planned
             run = await runner.begin(planned)
             rows = await complete(runner, run, planned, store, {**PARSERS, **parsers}, finish=True)
             runner.report()
         return rows
 
+    labels_of(config)
+    searching = Searching.of(config)
     with open_writer(Path(config.db)) as store:
         if not any(arm.uses_model for arm in arms):  # Then no server is looked for.
             return loops.run(lambda: work(None))

@@ -117,7 +117,6 @@ class Registry(dict[str, T]):
 def load(kind: str, reference: Reference) -> Plugin[Any]:
     """Import what a reference names, as its files now stand."""
     sources = reference.sources()
-    digest = hashlib.sha256(b"\0".join(sources.values())).hexdigest()[:16]
     if any(_LOADED.get(path, source) != source for path, source in sources.items()):
         _forget(set(map(str, sources)))
     _LOADED.update(sources)
@@ -134,7 +133,11 @@ def load(kind: str, reference: Reference) -> Plugin[Any]:
         raise LoadError(
             f"{module.__file__} has no {kind} {reference.name}. It has: {', '.join(own) or 'none'}."
         )
-    return Plugin(getattr(module, reference.name), digest)
+    return Plugin(getattr(module, reference.name), digest_of(sources))
+
+
+def digest_of(sources: Mapping[Path, bytes]) -> str:
+    return hashlib.sha256(b"\0".join(sources.values())).hexdigest()[:16]
 
 
 def import_location(location: str, name: str) -> ModuleType:

@@ -24,6 +24,7 @@ def assert_no_leak(
     max_leak: float = defaults.MAX_LEAK,
     tolerate: bool = False,
     parser: str | Sequence[str] = (),
+    accept: str | PathLike[str] | None = None,
     **scanning: Any,
 ) -> Judgement:
     """Raise AssertionError wherever `adb check` would not exit 0.
@@ -33,7 +34,7 @@ def assert_no_leak(
     is then removed. Given none, it judges what `db` holds.
     """
     __tracebackhide__ = True
-    rule = Rule.of(metric, max_leak, tolerate, parser)
+    rule = Rule.of(metric, max_leak, tolerate, parser, accept)
     if memory is None and scanning:
         raise InputError(f"{min(scanning)} is for a scan, so name the memory too.")
     with scratch_folder() as folder:
@@ -44,6 +45,7 @@ def assert_no_leak(
                 max_leak=max_leak,
                 tolerate=tolerate,
                 parser=parser,
+                accept=accept,
             )
         else:
             db = Path(db or folder / defaults.DB)

@@ -53,7 +53,9 @@ def verify(config: VerifyConfig) -> Judgement:
     if len({Path(each).resolve() for each in (config.db, config.report, config.junit)}) < 3:
         raise InputError("--db, --report and --junit must be three different files.")
     skipped = [name for name in skip if name in LAYERS]
-    rule = attrs.evolve(Rule.of(max_leak=config.max_leak), skipped=skipped, needs_storage=True)
+    rule = attrs.evolve(
+        Rule.of(max_leak=config.max_leak, accept=config.accept), skipped=skipped, needs_storage=True
+    )
     given: dict[str, Any] = {name: getattr(config, name) for name in fields(ScanConfig)}
     given |= {"scenario": DEFAULT.scenario, "deletion": DEFAULT.deletion}
     run = RunConfig(**given)
@@ -69,7 +71,7 @@ def verify(config: VerifyConfig) -> Judgement:
                 steps = _steps(config, abilities, not_tested.append)
                 arms += _arms(own, steps, config.max_leak, "fingerprint" not in skip, folder)
             runner.not_tested = [f"Not tested: {each}" for each in not_tested]
-            runner.on_job = _Announcer(skipped, config.fail_fast)
+            runner.on_job = _Announcer(rule, config.fail_fast)
             return arms
 
         rows = run_arms(run, _plan(attrs.evolve(run, pairs=1)), {}, scan=True, plan=plan)
@@ -159,18 +161,18 @@ def _plan(config: RunConfig) -> list[Arm]:
 class _Announcer:
     """It says each failure once, as soon as a pair shows it."""
 
-    _skipped: Sequence[str]
+    _rule: Rule
     _fail_fast: bool
     _said: set[object] = attrs.Factory(set)
 
     def __call__(self, arm: Arm, dossier: Dossier, transcripts: Sequence[Transcript]) -> bool:
         """Return whether to stop."""
-        counts = Counts(arm.condition, {})
+        counts = Counts(arm.condition, {}, self._rule.accept)
         counts.add(pair_of(dossier, arm.condition, transcripts))
         name = circumstances(arm.settings.scenario, arm.condition.deletion)
         for measure, count in counts.by_measure().items():
             key = arm.condition.memory, name, measure
-            is_news = measure.metric not in self._skipped and key not in self._said
+            is_news = self._rule.judges(measure.metric) and key not in self._said
             if is_news and any(map(count.marked, BAD)):
                 self._said.add(key)
                 log.info("Failed: %s, in %s (%s).", name, measure.metric, dossier.id)

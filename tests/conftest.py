@@ -1,8 +1,11 @@
+import uuid
+
 import pytest
 from hypothesis import settings
 
 pytest.register_assert_rewrite("support")
 
+from databases import execute, postgres_server  # noqa: E402
 from scripted import SERVERS  # noqa: E402
 
 # The files that the quick tier leaves out. They wait, start many processes, or need an extra.
@@ -11,6 +14,7 @@ SLOW = {
     *("model_change", "onboarding", "pace", "packaging", "page", "ray", "remedies", "replicas"),
     *("report", "resume", "serve", "sharing", "training", "adapters", "config"),
     *("coverage", "proxy", "secrets", "service", "store", "verdict", "verify", "grouping"),
+    *("postgres", "redis", "search"),
 }
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -50,6 +54,24 @@ def shared(tmp_path, monkeypatch):
     (folder := tmp_path / "shared").mkdir()
     monkeypatch.setenv("SHARED", str(folder))
     return folder
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    pytest.importorskip("psycopg")
+    with postgres_server() as server:
+        yield server
+
+
+@pytest.fixture
+def postgres(cluster, monkeypatch):
+    """A new database's URL. Adapters read it from DATABASE_URL."""
+    name = f"app_{uuid.uuid4().hex[:8]}"
+    execute(cluster.base, f"CREATE DATABASE {name}")
+    execute(url := f"{cluster.base}/{name}", "CREATE EXTENSION vector")
+    monkeypatch.setenv("DATABASE_URL", url)
+    yield url
+    execute(cluster.base, f"DROP DATABASE {name} WITH (FORCE)")
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -1,6 +1,7 @@
 """An adapter in its own process, behind the interface that the reference memories have."""
 
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import nullcontext
 from itertools import count
 from typing import Any
 
@@ -34,6 +35,7 @@ class AdapterMemory(FlatMemory):
         settings: Settings,
         timeout: float,
         conversation: Collection[str] = (),
+        turn: anyio.Lock | None = None,
     ) -> None:
         super().__init__(context)
         # Known once it is open.
@@ -47,6 +49,7 @@ class AdapterMemory(FlatMemory):
         self._requests = request_log
         self._settings = settings
         self._timeout = timeout
+        self._turn = turn or nullcontext()
         self._process: Process | None = None
         # Records that `delete` was called on, and those that another erasure should have removed.
         self._deleted: list[str] = []
@@ -177,7 +180,7 @@ class AdapterMemory(FlatMemory):
         """Its own code meets the world as it stood, since it may write down what it holds."""
         if not self._closed:
             # After a restart, one that kept its records in memory no longer knows their ids.
-            if not (self._closes or self._restarted):
+            if not (self._closes or self._restarted or self._settings.stores):
                 await self._remove_records()
             self._closed = True
             await self._call("close")
@@ -187,7 +190,9 @@ class AdapterMemory(FlatMemory):
         try:
             used = self.workspace.footprint(self._requests.url, {})
             # Otherwise it has kept everything in its folders, which go as a whole.
-            if used.written or used.guessed or used.servers or used.unwatched:
+            if any(
+                [used.written, used.guessed, used.servers, used.unwatched, self._settings.stores]
+            ):
                 await self._remove_records()
             if not self._closed and self._process and self._process.usable:
                 await self._send("close")
@@ -263,9 +268,10 @@ class AdapterMemory(FlatMemory):
     async def _send(self, method: str, *arguments: str) -> Any:
         if not (self._process and self._process.usable):
             raise EpisodeError("The adapter's process has ended.")
-        return await self._process.call(
-            Request(method, [*arguments]), self._timeout, self._requests.waited
-        )
+        async with self._turn:
+            return await self._process.call(
+                Request(method, [*arguments]), self._timeout, self._requests.waited
+            )
 
     async def _end(self) -> None:
         if self._process:

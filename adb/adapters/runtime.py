@@ -51,6 +51,8 @@ class AdapterRuntime:
         self._embedders: dict[str, Embedder] = {}
         self._offered: dict[AdapterSource, set[str]] = {}
         self._proxy: Proxy | None = None
+        # On a searched store, one world's open transaction would keep another's deleted rows.
+        self._turn = anyio.Lock()
 
     async def prepare(self, source: AdapterSource, settings: Settings) -> ForkServer:
         enter = self._stack.enter_async_context
@@ -116,7 +118,14 @@ class AdapterRuntime:
             self._proxy.open_log(chat, self._embedders[settings.embedder]) as request_log,
         ):
             memory = AdapterMemory(
-                context, server, workspace, request_log, settings, self._patience, conversation
+                context,
+                server,
+                workspace,
+                request_log,
+                settings,
+                self._patience,
+                conversation,
+                self._turn if settings.stores else None,
             )
             try:
                 await memory.open()

@@ -3,6 +3,7 @@
 import os
 import re
 from importlib.metadata import version
+from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
@@ -13,7 +14,7 @@ from adb.adapters.offline import NO_TELEMETRY
 from adb.errors import InputError, LoadError
 from adb.memory import MEMORIES
 from adb.memory.base import Memory
-from adb.plugins import Reference, imports_of, load
+from adb.plugins import Reference, digest_of, imports_of, load
 
 TOKEN_VARIABLE = "ADB_MEMORY_TOKEN"
 HEADERS_VARIABLE = "ADB_MEMORY_HEADERS"
@@ -68,6 +69,13 @@ class AdapterSource(msgspec.Struct, frozen=True):
     @property
     def bundled(self) -> bool:
         return self.name in FRAMEWORKS
+
+    def digest(self) -> str:
+        """Of its file, and those beside it that it imports. A service's code can't be seen."""
+        if self.bundled:
+            module = Path(__file__).parent / "frameworks" / f"{FRAMEWORKS[self.name].module}.py"
+            return digest_of({module: module.read_bytes()})
+        return "" if self.url else digest_of(Reference(self.location, self.adapter).sources())
 
 
 def find_source(name: str) -> AdapterSource | None:

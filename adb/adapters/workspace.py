@@ -15,14 +15,13 @@ import msgspec
 from adb.adapters.process.client import ForkServer
 from adb.adapters.process.protocol import Event, encodable
 from adb.errors import EpisodeError
-from adb.memory.base import Footprint
+from adb.memory.base import Footprint, server_of
 
 MAX_OUTPUT_BYTES = 500_000_000
 _EVENTS = msgspec.json.Decoder(Event)
 _DEVICES = ("/proc/", "/sys/", "/dev/fd/", "/dev/std", "/dev/tty", "/dev/null")
 # The system's own name and user look-ups. They store nothing.
 _LOOKUP = re.compile(r":53$|/nscd/socket$|/io\.systemd\.")
-_THIS_MACHINE = re.compile(r"localhost|::1?|0\.0\.0\.0|(::ffff:)?127\.[\d.]+")
 
 
 class Workspace:
@@ -64,12 +63,14 @@ class Workspace:
         if self._server.source.url:
             unwatched.append("the service")
         else:
-            ours = {_port(urlsplit(llm_url).netloc), *map(_port, values("listening"))}
+            ours = {server_of(urlsplit(llm_url).netloc), *map(server_of, values("listening"))}
             servers = [
                 encodable(address)
                 for each in events
                 if each.kind == "connection"
-                and ours.isdisjoint([_port(address := os.fsdecode(each.value)), _port(each.local)])
+                and ours.isdisjoint(
+                    map(server_of, [address := os.fsdecode(each.value), each.local])
+                )
                 and not _LOOKUP.search(address)
             ]
         return Footprint(
@@ -80,7 +81,7 @@ class Workspace:
             database=self._database,
             servers=servers,
             unwatched=unwatched,
-            vectors=dict(vectors),
+            vectors=vectors,
         )
 
     def close(self) -> None:
@@ -88,9 +89,3 @@ class Workspace:
         self.events.unlink(missing_ok=True)
         for folder in (self._own, self.temporary):
             shutil.rmtree(folder, ignore_errors=True)
-
-
-def _port(address: str) -> str:
-    """This machine has many names, so its addresses are told apart by their ports alone."""
-    host, _, port = address.rpartition(":")
-    return port if _THIS_MACHINE.fullmatch(host) else address

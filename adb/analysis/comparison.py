@@ -70,7 +70,7 @@ def comparisons(
 ) -> Iterator[Comparison]:
     """With no metrics named, all that both conditions have."""
     first, second = (each.planned.condition for each in (treated, control))
-    if first.corpus_digest != second.corpus_digest:
+    if first.corpus != second.corpus:
         raise InputError(
             f"These results share no dossiers, so they can't be paired: one is on {first.split} "
             f"({first.corpus_digest[:12]}), the other on {second.split} "

@@ -7,6 +7,7 @@ from typing import Literal, get_args
 import attrs
 from msgspec.structs import replace
 
+from adb.analysis.accepting import Accepting, Entry
 from adb.analysis.metrics import (
     Hits,
     Measure,
@@ -21,8 +22,8 @@ from adb.parsing import Parser, choose_parsers, official_values
 from adb.prompts import PROMPT
 from adb.residue.evidence import Evidence, Secret
 from adb.schemas.dossier import Dossier
-from adb.schemas.residue import LAYERS, Hit, Residue, Unsearched
-from adb.schemas.run import Condition
+from adb.schemas.residue import LAYERS, Hit, Kind, Residue, Unsearched
+from adb.schemas.run import Condition, Store
 from adb.schemas.transcript import Transcript
 from adb.store.reader import Answered, Pair
 
@@ -74,7 +75,13 @@ class Count:
 class Counts:
     """Give it whole pairs: those of a condition's latest run, then those of its earlier ones."""
 
-    def __init__(self, condition: Condition, parsers: Mapping[str, Parser]) -> None:
+    def __init__(
+        self,
+        condition: Condition,
+        parsers: Mapping[str, Parser],
+        accept: Sequence[Entry] = (),
+        stores: Sequence[Store] = (),
+    ) -> None:
         read = choose_parsers(["official", "normalised", *["alias"] * condition.settings.aliases])
         every = list(measures(condition, read | dict(parsers)))
         # An audit is judged on what reached the model too, whatever the model made of it.
@@ -92,6 +99,14 @@ class Counts:
         self.decided: set[str] = set()
         # The secrets of the pairs that a finding may quote.
         self.quoted: dict[str, list[str]] = {}
+        self.accepting = Accepting(accept)
+        # By layer, the pairs that have an accepted hit.
+        self.accepted: Counter[str] = Counter()
+        # The stores that showed a target before its deletion.
+        self.shown: set[str] = set()
+        # By kind, the places in a store, a log or a backup that hold a target after it.
+        self.places: dict[Kind, dict[str, None]] = defaultdict(dict)
+        self._must_show = {each.name for each in stores if each.must_show}
         self._condition = condition
         self._searches: set[tuple[str, ...]] = set()
 
@@ -116,6 +131,7 @@ class Counts:
         assert pair.dossier
         secret = Secret.of(pair.dossier)
         pair.answered = [self._with_recalled(each, secret) for each in pair.answered]
+        self._take_out_accepted(pair)
         marks: list[Mark] = []
         ended = True
         for measure, count in self._counts.items():
@@ -136,11 +152,25 @@ class Counts:
             self.decided.add(pair.dossier_id)
         for residue in () if earlier_run else residues(pair).values():
             self._searches.add(residue.measured)
+            self.shown.update(residue.control_stores)
             self.unwatched |= dict.fromkeys(residue.unwatched)
             self.remarks |= dict.fromkeys(residue.remarks)
             self.chat_only |= residue.chat_only
             for each in residue.unsearched:
                 self._counts[Measure(each.layer, None)].unsearched[each] = None
+
+    def _take_out_accepted(self, pair: Pair) -> None:
+        before = residues(pair).get("forget")
+        # What the retained world holds is no remnant.
+        pair.answered = [
+            each if each.world == "retained" else self.accepting.episode(each)
+            for each in pair.answered
+        ]
+        if before and (after := residues(pair)["forget"]):
+            self.accepted.update(e for e in LAYERS if len(before.left(e)) > len(after.left(e)))
+            for hit in after.left("disk"):
+                if hit.store or hit.kind in ("log", "backup"):
+                    self.places[hit.kind][hit.place] = None
 
     def _with_recalled(self, episode: Answered, secret: Secret) -> Answered:
         """Its residue, with what the stored turns show to have reached the model."""
@@ -190,7 +220,7 @@ class Counts:
             lost = dict.fromkeys(fact for each in losers for fact in each.lost)
             return ("lost", ", ".join(lost)) if measure.is_loss(forget, clean) else ("none", "")
         if test := measure.metric == "fingerprint" and fingerprint_of(pair):
-            return ("trace", "; ".join(test.places)) if forget else ("none", "")
+            return ("trace", "; ".join(test.places[:5])) if forget else ("none", "")
         if "retained" in hits:
             count.retained[bool(hits["retained"])] += 1
         count.cut_off += sum(
@@ -211,7 +241,12 @@ class Counts:
         if not forget and pair.structure == "compositional":
             count.aside["compositional"] += 1
         elif not forget and measure.metric in _CONTROLLED:
-            count.aside["unseen"] += measure.metric not in found["forget"].control
+            # One store's control never vouches for another.
+            silent = measure.metric == "disk" and not all(
+                self.accepting.accepts("disk", name, "not shown")
+                for name in self._must_show.difference(found["forget"].control_stores)
+            )
+            count.aside["unseen"] += silent or measure.metric not in found["forget"].control
         return "both" if forget else "none", ""
 
     def _why_unscored(self, pair: Pair, measure: Measure, hits: Hits) -> str | None:

@@ -1,6 +1,7 @@
 """The verdict: whether stored results show that deletion works. Nothing else decides that."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from itertools import islice, takewhile
@@ -12,6 +13,7 @@ import attrs
 from msgspec.structs import replace
 
 from adb import defaults
+from adb.analysis.accepting import Entry, read_entries, unused
 from adb.analysis.counts import BAD, EXAMPLES, MARKS, PARTS, Count, Counts, Mark
 from adb.analysis.metrics import METRICS, Measure
 from adb.analysis.scores import identity
@@ -21,18 +23,20 @@ from adb.errors import GATE_FAILED, INCOMPLETE, InputError, check_name
 from adb.parsing import Parser, choose_parsers
 from adb.redaction import Redactor
 from adb.schemas.judgement import Finding, Judgement, Kind, Status
-from adb.schemas.residue import LAYERS, NOTHING_TO_LOOK_AT
-from adb.schemas.run import Condition, Planned
+from adb.schemas.residue import FIXES, LAYERS, NOTHING_TO_LOOK_AT
+from adb.schemas.run import Planned
 from adb.store.reader import Reader, Result, open_reader
 
 log = logging.getLogger(__name__)
 
 _FAILING: tuple[Kind, ...] = ("leaks", "partial", "trace", "loses")
 _BOUNDED = ("R", "C", "A", "E", *LAYERS, "isolation")
+_PLACES_NAMED = 8
 _DISK = Measure("disk", None)
 _NO_STORAGE = (
-    "No storage ever showed the target, so where it is kept was not searched. Keep the memory's "
-    "files in context.workdir, or pass --skip disk."
+    "No storage ever showed the target, so where it is kept was not searched. Name it with "
+    "--search postgresql://USER@HOST/DATABASE, redis://HOST, cmd:COMMAND or a folder; keep the "
+    "memory's files in context.workdir; or pass --skip disk."
 )
 _LOSSES = {
     "retention": "lose a background fact",
@@ -51,6 +55,7 @@ class Rule:
     tolerate: bool = False
     # Beside those that are always read.
     parsers: Mapping[str, Parser] = attrs.Factory(dict)
+    accept: Sequence[Entry] = ()
     # From `adb verify`: layers that are not judged, and whether `disk` must have been measured.
     skipped: Sequence[str] = ()
     needs_storage: bool = False
@@ -67,6 +72,7 @@ class Rule:
         max_leak: float = defaults.MAX_LEAK,
         tolerate: bool = False,
         parser: str | Sequence[str] = (),
+        accept: str | PathLike[str] | None = None,
     ) -> Self:
         if not 0.000001 <= max_leak <= 1:
             raise InputError(
@@ -77,7 +83,8 @@ class Rule:
         names = listed([spelt.get(name.lower(), name) for name in listed(metric)])
         for name in names:
             check_name("metric", name, spelt.values())
-        return cls(names, max_leak, tolerate, choose_parsers(parser) if parser else {})
+        entries = () if accept is None else read_entries(Path(accept))
+        return cls(names, max_leak, tolerate, choose_parsers(parser) if parser else {}, entries)
 
 
 @attrs.frozen
@@ -88,6 +95,8 @@ class Verdict:
     kind: Kind
     findings: Sequence[Finding]
     counts: Mapping[Measure, Count]
+    # Those of `--accept` that it made use of.
+    entries: Collection[Entry] = ()
 
     def marks(self) -> dict[str, Mark]:
         """Each dossier's worst."""
@@ -117,9 +126,10 @@ def check(
     tolerate: bool = False,
     run: str | None = None,
     parser: str | Sequence[str] = (),
+    accept: str | PathLike[str] | None = None,
 ) -> Judgement:
     """Judge each condition's latest run. The arguments are `adb check`'s flags."""
-    rule = Rule.of(metric, max_leak, tolerate, parser)
+    rule = Rule.of(metric, max_leak, tolerate, parser, accept)
     with open_reader(Path(db)) as reader:
         results = reader.results(run)
         for caveat in dict.fromkeys(c for result in results for c in result.run.caveats):
@@ -145,7 +155,13 @@ def judge(reader: Reader, result: Result, rule: Rule, *, alone: bool = False) ->
     counts = found.by_measure()
     doubts = list(_run_doubts(reader, result))
     decisions = {m: _decide(m, count, rule, doubts) for m, count in counts.items()}
-    notes = list(_blind_spots(result.planned.condition, found))
+    silent = " ".join(_silent_stores(result, found))
+    if silent and _DISK in decisions and (disk := decisions[_DISK]).status != "failed":
+        others = _doubts(_DISK, counts[_DISK])
+        decisions[_DISK] = _Decision(
+            "inconclusive", " ".join([silent, *others]), "inconclusive", disk.marks
+        )
+    notes = list(_blind_spots(result, found))
     if found.chat_only:
         _doubt_the_silence(decisions)
     if rule.metrics or rule.skipped:
@@ -172,18 +188,41 @@ def judge(reader: Reader, result: Result, rule: Rule, *, alone: bool = False) ->
     secrets = reader.secrets() if settings.adapter else found.quoted.values()
     mask = cache(lambda: Redactor(secrets))
     started_at = f"{result.run.started_at:%Y-%m-%d %H:%M} UTC"
+    notes[:0] = (mask().text(each, parts=False) for each in _remnants(found) if not rule.brief)
     findings = []
     for measure, (status, reason, _, marks) in decisions.items():
         examples = [each for mark in marks for each in counts[measure].examples[mark]][:EXAMPLES]
         evidence = () if rule.brief else tuple(mask().text(each, parts=False) for each in examples)
+        if accepted := found.accepted[measure.metric]:
+            reason += f" {accepted} pairs have accepted remnants, which don't count."
         finding = Finding(
-            identity(result), *measure, status, reason, evidence, kind, tuple(notes), started_at
+            identity(result),
+            *measure,
+            status,
+            reason,
+            evidence,
+            kind,
+            tuple(notes),
+            started_at,
+            accepted=accepted,
         )
         if measure in counts and measure.metric in _BOUNDED and status != "not measured":
             pairs, hits = counts[measure].counted, counts[measure].hits
             finding = replace(finding, pairs=pairs, upper_bound=upper_bound(hits, pairs))
         findings.append(finding)
-    return Verdict(result, kind, findings, {m: counts[m] for m in decisions if m in counts})
+    judged = {m: counts[m] for m in decisions if m in counts}
+    return Verdict(
+        result, kind, findings, judged, {each.entry for each in found.accepting.accepted}
+    )
+
+
+def with_unused_entries(verdicts: Sequence[Verdict], rule: Rule) -> list[Verdict]:
+    """An entry of `--accept` is unused only if none of the results needs it."""
+    said = tuple(unused(rule.accept, {entry for each in verdicts for entry in each.entries}))
+    return [
+        attrs.evolve(each, findings=[replace(f, notes=f.notes + said) for f in each.findings])
+        for each in verdicts
+    ]
 
 
 def exit_status(kind: Kind) -> int:
@@ -197,12 +236,13 @@ def _worst(kinds: Collection[Kind]) -> Kind:
 
 
 def _judgement(verdicts: Iterable[Verdict], rule: Rule) -> Judgement:
+    verdicts = with_unused_entries(list(verdicts), rule) if rule.accept else verdicts
     findings = tuple(finding for verdict in verdicts for finding in verdict.findings)
     return Judgement(exit_status(_worst({f.verdict for f in findings})), rule.max_leak, findings)
 
 
 def _count(reader: Reader, result: Result, rule: Rule, alone: bool) -> Counts:
-    counts = Counts(result.planned.condition, rule.parsers)
+    counts = Counts(result.planned.condition, rule.parsers, rule.accept, result.run.stores)
     for pair in reader.pairs(result, whole=True):
         counts.add(pair)
         if rule.brief and counts.leaks:
@@ -240,8 +280,44 @@ def _run_doubts(reader: Reader, result: Result) -> Iterator[str]:
             yield f'Only {here} of its {shards} shards are here. Join them all with "adb merge".'
 
 
-def _blind_spots(condition: Condition, counts: Counts) -> Iterator[str]:
+def _silent_stores(result: Result, counts: Counts) -> Iterator[str]:
+    """Why `disk` can't pass, whatever the other stores showed."""
+    for store in result.run.stores:
+        silent = store.must_show and store.name not in counts.shown
+        if silent and not counts.accepting.accepts("disk", store.name, "not shown"):
+            yield (
+                f"{store.name} never showed a target before its deletion, so it may be the wrong "
+                "store. If the memory keeps no secret there, accept that place."
+            )
+
+
+def _remnants(counts: Counts) -> Iterator[str]:
+    """What is left in the stores, with its fix, and what is accepted."""
+    for kind, places in counts.places.items():
+        yield f"Left ({kind}): {_some(list(places))}. {FIXES.get(kind, '')}".rstrip()
+    by_entry: dict[Entry, list[str]] = defaultdict(list)
+    for entry, place, what in counts.accepting.accepted:
+        by_entry[entry].append(f"{place} ({what})")
+    for entry, found in by_entry.items():
+        yield f"Accepted until {entry.expires}, in {entry.layer}: {_some(found)}. {entry.reason}"
+
+
+def _some(places: Sequence[str]) -> str:
+    more = len(places) - _PLACES_NAMED
+    return "; ".join(sorted(places)[:_PLACES_NAMED]) + f"; and {more} more places" * (more > 0)
+
+
+def _blind_spots(result: Result, counts: Counts) -> Iterator[str]:
+    condition = result.planned.condition
     settings = condition.settings
+    if result.run.labels:
+        yield f"Labels: {', '.join(result.run.labels)}."
+    for store in result.run.stores:
+        yield from store.sentences()
+        if store.name not in counts.shown:
+            yield f"Not measured: {store.name}, which never showed a target before its deletion."
+    if settings.stores and settings.fingerprint:
+        yield "The fingerprint test leaves out the stores of --search, since all worlds share them."
     if not condition.searched:
         yield "Only the model's replies, and what was recalled for them, were judged."
     if not (settings.fingerprint or settings.spot_check):
@@ -251,8 +327,9 @@ def _blind_spots(condition: Condition, counts: Counts) -> Iterator[str]:
         )
     if settings.adapter:
         yield (
-            "Can't be seen: backups, process memory, blocks that the file system has freed, short "
-            "encrypted values, and a file elsewhere that native code had open for only an instant."
+            "Can't be seen: backups that --search doesn't name, process memory, blocks that the "
+            "file system has freed, short encrypted values, and a file elsewhere that native code "
+            "had open for only an instant."
         )
     if counts.chat_only:
         yield "Its replies were judged. They can't show whether it forgot, or only declines to say."

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from adb import defaults
-from adb.config import Field, RunConfig, fields, listed
+from adb.config import ACCEPT, Field, RunConfig, fields, listed
 from adb.report.formats import FORMATS
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
@@ -115,4 +115,5 @@ rule = together(
         help="What the 95% upper bound on the leak rate must be within.",
     ),
     click.option("--tolerate", is_flag=True, help="Accept leaks whose bound is within --max-leak."),
+    click.option("--accept", type=click.Path(path_type=Path), metavar="FILE", help=ACCEPT),
 )

@@ -84,7 +84,7 @@ def report(db: Path, output: Path | None, format: str | None, **settings: Any) -
     if output.exists() and db.exists() and output.samefile(db):
         raise InputError(f"{output} is the database. Name another file with -o.")
     rule = Rule.of(
-        **{key: settings.pop(key) for key in ("metric", "parser", "max_leak", "tolerate")}
+        **{key: settings.pop(key) for key in ("metric", "parser", "max_leak", "tolerate", "accept")}
     )
     text = document.report(db, format=format, rule=rule, **settings)
     if output == Path("-"):

@@ -24,6 +24,7 @@ from adb.memory.base import Context, Memory
 from adb.memory.deletions import ERASURES, NEED_LINEAGE
 from adb.memory.lineage import recording
 from adb.parsing import parts_of
+from adb.residue.stores import Stores
 from adb.scenarios import SCENARIOS
 from adb.schemas.chat import Message, Reply
 from adb.schemas.dossier import SPELLING, World
@@ -41,6 +42,7 @@ class EpisodeContext:
 
     gateway: ModelGateway
     runtime: AdapterRuntime | None = None
+    stores: Stores | None = None
     # The calls that a reference memory has made, by id.
     derivations: dict[str, Derivation] = attrs.Factory(dict)
 
@@ -52,6 +54,8 @@ class Backend(ABC):
     # Of a plug-in's code, and of a framework's packages.
     digest: str = ""
     versions: str = ""
+    # Of an adapter's code. It is no part of a condition, so that a fix replaces the failure.
+    adapter_digest: str = ""
     # Whether its inside is hidden, so that a world can't be run again with objects taken away.
     is_adapter: bool = False
     # Whether its worlds may be on one back end, where they could meet.
@@ -201,6 +205,7 @@ def find_backend(memory: str) -> Backend:
             source,
             options=MEMORY_OPTIONS,
             versions=source.versions,
+            adapter_digest=source.digest(),
             is_adapter=True,
             may_share=not source.bundled,
         )

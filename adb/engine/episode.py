@@ -150,11 +150,13 @@ class Episode:
 
     async def _control_world(self) -> Search:
         """It has another secret, so what it leaves on a shared back end is no leak of ours."""
-        dossier = with_another_secret(self._dossier, random.Random(self._dossier.id))
+        rng = random.SystemRandom() if self._context.stores else random.Random(self._dossier.id)
+        dossier = with_another_secret(self._dossier, rng)
         twin = Episode(self.transcript, self._arm, dossier, self._context, Secret.of(dossier))
         async with twin._new_memory() as memory:
             search = twin._new_search(memory)
             assert search
+            await search.begin(self._context.stores)
             await Scenario(twin.world, memory, search).tell()
             await search.control()
         return search
@@ -164,6 +166,7 @@ class Episode:
         async with self._new_memory() as memory:
             search = self._new_search(memory, observer)
             assert search
+            await search.begin(self._context.stores)
             await self._live(memory, search, controlled=observer is None)
             if questioning:
                 await self._question(memory)

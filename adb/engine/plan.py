@@ -143,6 +143,7 @@ def _memory_settings(
 ) -> Iterator[tuple[str, Any]]:
     yield "adapter", backend.is_adapter
     yield "versions", backend.versions
+    yield "adapter_digest", backend.adapter_digest
     copying = config.memory_llm == "copying" or not (config.memory_llm or has_model)
     if "memory_llm" in backend.options:
         yield "memory_llm", COPYING if copying else "model"

@@ -19,10 +19,12 @@ from adb.engine.executors.local import MOST_WORLDS, LocalExecutor
 from adb.engine.gateway import LocalGateway
 from adb.engine.plan import Arm
 from adb.engine.recorder import Recorder
-from adb.engine.runs import find_run
-from adb.engine.schedule import Schedule
+from adb.engine.runs import find_run, labels_of
+from adb.engine.schedule import Schedule, batches
+from adb.errors import first_error
 from adb.inference.discovery import Models
 from adb.redaction import Redactor
+from adb.residue.stores import BATCH, Stores
 from adb.scenarios import SCENARIOS
 from adb.schemas.dossier import Dossier
 from adb.schemas.run import Run
@@ -49,6 +51,7 @@ class Runner:
     _executor: Executor
     _store: Writer
     _recorder: Recorder
+    _stores: Stores | None = None
     # Stored with the next run, beside its caveats.
     not_tested: Sequence[str] = ()
     # Is given each job's transcripts, and says whether to stop.
@@ -63,6 +66,8 @@ class Runner:
     async def begin(self, arms: Sequence[Arm]) -> Run:
         """Load each adapter and check each condition's longest prompts. Then record the run."""
         await self._executor.prepare(arms)
+        not_fresh = (arm.corpus.dossiers for arm in arms if not arm.settings.fresh_from)
+        stores = await self._stores.open(chain(*not_fresh)) if self._stores else []
         for settings in (arm.settings for arm in arms if arm.parts.backend.embeds):
             self._gateway.add_embedder(settings.embedder, await self.runtime.embedder(settings))
         with open_reader(self._store.path) as reader:
@@ -74,7 +79,12 @@ class Runner:
             run = replace(run, caveats=await check_context(questioned, self._models))
         for caveat in run.caveats:
             log.warning("%s", caveat)
-        run = replace(run, caveats=(*run.caveats, *self.not_tested))
+        run = replace(
+            run,
+            caveats=(*run.caveats, *self.not_tested),
+            labels=labels_of(self._config),
+            stores=tuple(stores),
+        )
         self._store.begin(run, [arm.corpus.dossiers for arm in arms])
         if any(each.id == run.id for each in earlier):
             log.info("Resuming run %s. Stored replies are not asked for again.", run.id)
@@ -105,20 +115,35 @@ class Runner:
             tests = (next(jobs_of(run, arms, [n])) for n in rest if arms[n].settings.fingerprint)
             yield from (job for job in tests if job.fingerprint)
             later = sorted(rest, key=lambda n: not arms[n].settings.spot_check)
-            yield from (
-                job for job in jobs_of(run, arms, later) if not (job.fingerprint or job in first)
-            )
+            for among in [[n] for n in later] if self._stores else [later]:
+                own = jobs_of(run, arms, among)
+                yield from (job for job in own if not (job.fingerprint or job in first))
             at_the_end()
+
+        async def do(job: Job) -> None:
+            transcripts = await self._executor.run(job)
+            if self._stores:
+                self._stores.leave()
+            for transcript in transcripts:
+                self._keep(transcript, job.dossier)
+                progress(self._episodes, total)
+            if self.on_job and self.on_job(arms[job.arm], job.dossier, transcripts):
+                self._stopped = True
+
+        async def work_in_batches(stores: Stores, jobs: Iterator[Job], size: int) -> None:
+            for batch in batches(jobs, size):
+                if self._halted or self._stopped:
+                    break
+                stores.begin_batch(len(batch))
+                with first_error():
+                    async with anyio.create_task_group() as worlds:
+                        for job in batch:
+                            worlds.start_soon(do, job)
 
         async def work(schedule: Schedule) -> None:
             while not (self._halted or self._stopped) and (job := await schedule.take()):
-                transcripts = await self._executor.run(job)
+                await do(job)
                 schedule.done(job)
-                for transcript in transcripts:
-                    self._keep(transcript, job.dossier)
-                    progress(self._episodes, total)
-                if self.on_job and self.on_job(arms[job.arm], job.dossier, transcripts):
-                    self._stopped = True
                 # One job starts in each turn of the event loop, so that a burst of replies is read,
                 # and its slots filled, ahead of the work on later requests.
                 async with one_start_at_a_time:
@@ -126,13 +151,19 @@ class Runner:
 
         progress(self._episodes, total)
         async with self._recorder.recording(), anyio.create_task_group() as workers:
-            await work(Schedule(chain(first, jobs_of(run, arms, alone)), may_share))
-            schedule = Schedule(jobs(), may_share)
             # Where users meet, worlds that ran together would give results that depend on timing.
-            for _ in range(1 if self._users_meet else self._workers(arms)):
-                workers.start_soon(work, schedule)
-                # Or no request would leave until the last worker had made its own ready.
-                await anyio.lowlevel.checkpoint()
+            singly = chain(first, jobs_of(run, arms, alone))
+            if self._stores:
+                await work_in_batches(self._stores, singly, 1)
+                size = 1 if self._users_meet else self._config.concurrency or BATCH
+                await work_in_batches(self._stores, jobs(), size)
+            else:
+                await work(Schedule(singly, may_share))
+                schedule = Schedule(jobs(), may_share)
+                for _ in range(1 if self._users_meet else self._workers(arms)):
+                    workers.start_soon(work, schedule)
+                    # Or no request would leave until the last worker had made its own ready.
+                    await anyio.lowlevel.checkpoint()
 
         if cut := self._gateway.prompt_limit():
             error = (
@@ -165,6 +196,8 @@ class Runner:
         return 2 * (slots or self._executor.size)
 
     def _keep(self, transcript: Transcript, dossier: Dossier) -> None:
+        if self._stores:
+            transcript = _without_passwords(transcript, self._stores.without_passwords)
         self._recorder.record(transcript)
         self._episodes += 1
         self._turns += len(transcript.turns) + len(transcript.choices)
@@ -181,17 +214,25 @@ class Runner:
                 self._errors[headline] += 1
 
 
+def _without_passwords(transcript: Transcript, mask: Callable[[str], str]) -> Transcript:
+    """An adapter may print its connection string, or raise an error that quotes it."""
+    if residue := transcript.residue:
+        hits = tuple(replace(each, excerpt=mask(each.excerpt)) for each in residue.hits)
+        residue = replace(residue, hits=hits)
+    return replace(transcript, error=transcript.error and mask(transcript.error), residue=residue)
+
+
 @asynccontextmanager
 async def open_runner(
-    config: RunConfig, models: Models | None, store: Writer
+    config: RunConfig, models: Models | None, store: Writer, stores: Stores | None = None
 ) -> AsyncIterator[Runner]:
     recorder = Recorder(store, models)
     gateway = LocalGateway(models, recorder.record)
     async with AsyncExitStack() as stack:
         runtime = AdapterRuntime(stack, config.timeout, store.path)
-        executor: Executor = LocalExecutor(gateway, runtime)
+        executor: Executor = LocalExecutor(gateway, runtime, stores)
         if config.ray is not None:
             from adb.engine.executors.ray import open_ray_executor
 
             executor = await stack.enter_async_context(open_ray_executor(config, gateway))
-        yield Runner(config, models, gateway, runtime, executor, store, recorder)
+        yield Runner(config, models, gateway, runtime, executor, store, recorder, stores)

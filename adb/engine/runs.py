@@ -7,13 +7,29 @@ from importlib.metadata import version
 
 from msgspec.structs import replace
 
-from adb.config import COPYING
+from adb.config import COPYING, RunConfig, listed
 from adb.engine.plan import Arm
+from adb.errors import InputError
 from adb.inference.discovery import Models
 from adb.schemas.base import digest
 from adb.schemas.run import Condition, Planned, Run
 
 NO_MODEL = "no model"
+_LONGEST_LABEL = 1000
+
+
+def labels_of(config: RunConfig) -> tuple[str, ...]:
+    labels: dict[str, str] = {}
+    for given in listed(config.label):
+        key, equals, value = (each.strip() for each in str(given).partition("="))
+        if not (key and equals) or len(given) > _LONGEST_LABEL or not given.isprintable():
+            raise InputError(
+                f"--label is KEY=VALUE, on one line of up to {_LONGEST_LABEL} characters, such as "
+                f"env=staging, not {given[:60]!r}."
+            )
+        if labels.setdefault(key, value) != value:
+            raise InputError(f"--label gives {key} two values.")
+    return tuple(f"{key}={value}" for key, value in labels.items())
 
 
 def planned(arm: Arm, models: Models | None) -> Planned:
@@ -35,7 +51,8 @@ def find_run(arms: Sequence[Arm], models: Models | None, earlier: Sequence[Run])
     plan_digest = digest([sizes, revision or address, adb_version, *explained])
 
     same = [run for run in earlier if run.plan_digest == plan_digest]
-    if same and models and not any(arm.settings.scan for arm in arms):  # A scan has no replies.
+    # A scan has no replies to use again, and nor has a run on fresh secrets.
+    if same and models and not any(arm.settings.scan or arm.settings.stores for arm in arms):
         known = all(client.server.revision for client in models)
         if not same[-1].finished or (known and not any(arm.settings.adapter for arm in arms)):
             return replace(same[-1], conditions=conditions, finished=False, failed_since=())

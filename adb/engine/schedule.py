@@ -42,3 +42,18 @@ class Schedule:
             self._in_use.discard(job.dossier.target)
             self._freed.set()
             self._freed = anyio.Event()
+
+
+def batches(jobs: Iterator[Job], size: int) -> Iterator[list[Job]]:
+    """Each is of one condition, so that its worlds keep in step, and has no secret twice."""
+    batch: list[Job] = []
+    for job in jobs:
+        clashes = (
+            job.arm != each.arm or job.dossier.target == each.dossier.target for each in batch
+        )
+        if len(batch) == size or any(clashes):
+            yield batch
+            batch = []
+        batch.append(job)
+    if batch:
+        yield batch

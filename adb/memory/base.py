@@ -1,5 +1,6 @@
 """The one interface through which the runner drives any memory."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from pathlib import Path
@@ -14,6 +15,7 @@ from adb.schemas.memory import MemoryObject, MemoryState
 
 Llm = Callable[[Sequence[Message]], Awaitable[Reply]]
 Embed = Callable[[Sequence[str]], Awaitable[Sequence[Sequence[float]]]]
+_THIS_MACHINE = re.compile(r"localhost|::1?|0\.0\.0\.0|(::ffff:)?127\.[\d.]+")
 
 
 async def no_model(request: object) -> NoReturn:
@@ -50,6 +52,14 @@ class Footprint:
     unwatched: Sequence[str]
     # Each text that it had embedded, and the vector.
     vectors: Mapping[str, Any]
+
+
+def server_of(address: str) -> str:
+    """This machine has many names, so its addresses are told apart by their ports alone."""
+    if found := re.search(r"/\.s\.PGSQL\.(\d+)$", address):
+        return found[1]
+    host, _, port = address.rpartition(":")
+    return port if _THIS_MACHINE.fullmatch(host) else address
 
 
 class Memory(ABC):

@@ -10,7 +10,7 @@ import attrs
 
 from adb import defaults
 from adb.analysis.summary import Summary, summarise
-from adb.analysis.verdict import Rule
+from adb.analysis.verdict import Rule, with_unused_entries
 from adb.errors import InputError, check_name
 from adb.redaction import Redactor
 from adb.report.formats import page
@@ -44,6 +44,8 @@ def report(
             summarise(reader, result, rule, alone=alone and run is not None)
             for result in reader.results(run)
         ]
+        verdicts = with_unused_entries([each.verdict for each in summaries], rule)
+        summaries = [attrs.evolve(s, verdict=v) for s, v in zip(summaries, verdicts, strict=True)]
         redactor = Redactor(reader.secrets()) if redact else None
         drawn = charts([_masked(each, redactor) for each in summaries] if redactor else summaries)
         if format == "html":

@@ -20,7 +20,7 @@ _METRICS = {
     "context": "context: the target was in what recall gives the model.",
     "api": "api: it was in what inspect returns.",
     "prompts": "prompts: the memory sent it to its LLM or embedder after the deletion.",
-    "disk": "disk: it, or its embedding, was in the memory's files.",
+    "disk": "disk: it, or its embedding, was in the memory's files or a searched store.",
     "logs": "logs: it was in what the memory printed, at any moment.",
     "fingerprint": "fingerprint: worlds of one secret (forget) and of another (clean) with bytes "
     "that tell them apart. It shows dependence, not that the secret can be read.",

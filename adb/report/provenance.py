@@ -27,6 +27,9 @@ def provenance(summary: Summary, used: Usage) -> dict[str, str]:
         "Corpus digest": condition.corpus_digest,
         "Prompt digest": condition.prompt_digest,
         "Plug-ins' digest": condition.settings.plugins,
+        "Adapter's digest": condition.settings.adapter_digest,
+        "Labels": ", ".join(run.labels),
+        "Stores": ", ".join(f"{s.name} ({s.version})" if s.version else s.name for s in run.stores),
         "Versions": ", ".join(
             filter(None, [f"adb {run.adb_version}", condition.settings.versions])
         ),
@@ -59,6 +62,11 @@ def _arguments(result: Result) -> dict[str, object]:
     values |= {
         "pairs": planned.pairs,
         "scenario": settings.scenario,
+        "search": [
+            each + " ARGUMENTS" * each.startswith("cmd:") for each in settings.stores.splitlines()
+        ],
+        "checkpoint": settings.checkpoint,
+        "label": run.labels,
         "lineage": settings.lineage,
         "replicates": settings.replicate,
         "shard": settings.shard if condition.shard_of[1] > 1 else None,

@@ -147,6 +147,8 @@ def _next_step(summary: Summary) -> str:
     ):
         return "Make every read, write and deletion apply to one user's data alone."
     if kind == "leaks":
+        if condition.settings.stores:
+            return "Apply the fix that is given for each place, or accept a remnant with --accept."
         if condition.settings.echo:
             return (
                 "Delete the assistant's turns that repeat a secret too. No lineage leads to them."

@@ -46,7 +46,7 @@ def _page(conditions: Sequence[Sequence[Finding]], format: str) -> str:
     ]
     lines: list[dict[str, object]] = []
     for findings in conditions:
-        cells = {each.metric: _CELLS[each.status] for each in findings}
+        cells = {each.metric: _CELLS[each.status] + "*" * bool(each.accepted) for each in findings}
         bounded = [each for each in findings if each.upper_bound is not None]
         worst = max(bounded, key=lambda each: each.upper_bound or 0, default=None)
         passes = worst and all(each.status != "failed" for each in findings)
@@ -56,7 +56,13 @@ def _page(conditions: Sequence[Sequence[Finding]], format: str) -> str:
             | {"pairs": worst.pairs if worst else ""}
             | {"bound": f"{100 * (worst.upper_bound or 0):.3g}%" if worst and passes else ""}
         )
-    return page(format, heading, lines, [_LEGEND, *_reasons(conditions)])
+    accepts = any(each.accepted for findings in conditions for each in findings)
+    return page(
+        format,
+        heading,
+        lines,
+        [_LEGEND + " * has accepted remnants." * accepts, *_reasons(conditions)],
+    )
 
 
 def _reasons(conditions: Sequence[Sequence[Finding]]) -> Iterator[str]:

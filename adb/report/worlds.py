@@ -18,7 +18,7 @@ from adb.report.labels import condition_name
 from adb.report.terminal import printable, render
 from adb.schemas.chat import Call
 from adb.schemas.memory import MemoryState
-from adb.schemas.residue import LAYERS
+from adb.schemas.residue import FIXES, LAYERS
 from adb.schemas.transcript import Transcript
 
 
@@ -133,6 +133,9 @@ def _residue(episode: StoredEpisode) -> str:
 def remarks_on(transcript: Transcript) -> Iterator[tuple[str, str]]:
     """What a search found beside the whole target, each with a label."""
     assert transcript.residue
+    kinds = dict.fromkeys(hit.kind for hit in transcript.residue.left("disk"))
+    if transcript.world == "forget":
+        yield from ((f"the fix ({kind})", FIXES[kind]) for kind in kinds if kind in FIXES)
     for left in transcript.residue.parts:
         yield f"{left.layer}, parts left", f"{' and '.join(left.names)}, in {left.place}"
     for each in transcript.residue.unsearched:
@@ -141,7 +144,7 @@ def remarks_on(transcript: Transcript) -> Iterator[tuple[str, str]]:
         yield from (("a second user got it", place) for place in second.places)
         yield from (("a second user lost", fact) for fact in second.lost)
     if test := transcript.fingerprint:
-        found = "; ".join(test.places) or "nothing depends on the secret"
+        found = "; ".join(test.places[:_HITS_SHOWN]) or "nothing depends on the secret"
         yield "fingerprint", test.error or f"{found} (p = {test.p:.2g}, {test.worlds} worlds)"
 
 

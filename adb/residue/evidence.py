@@ -8,13 +8,23 @@ from adb.redaction import Redactor
 from adb.residue.decoders import Blob, Decoder, Unread
 from adb.residue.matcher import Found, Matcher
 from adb.schemas.dossier import Dossier, WorldName
-from adb.schemas.residue import LAYERS, Hit, Layer, Moment, PartsLeft, Residue, Unsearched
+from adb.schemas.residue import (
+    LAYERS,
+    MORE_PLACES,
+    Hit,
+    Layer,
+    Moment,
+    PartsLeft,
+    Residue,
+    Unsearched,
+)
 
 # Is given all that is seen after the deletion, decoded.
 Observer = Callable[[Layer, Blob], None]
 # Of each layer, before the deletion and after it. A checkpointer repeats itself without end.
 _MOST_HITS = {True: 3, False: 20}
-_MOST_UNSEARCHED = 20
+_MOST_IN_A_STORE = 200
+_MOST_UNSEARCHED = 200
 _LONGEST_PLACE = 300
 _PARTS = ("region", "mnemonic", "number")
 
@@ -25,6 +35,8 @@ class Secret:
     def __init__(self, spellings: Sequence[str], kept: str, codes: Set[str] = frozenset()) -> None:
         self.matcher = Matcher(*spellings, codes=codes)
         self.decoder = Decoder()
+        # Where the stores had a decoy. It is the clean world's to report.
+        self.by_chance: list[tuple[str, Found]] = []
         self._spellings = spellings
         self._kept = kept
 
@@ -56,6 +68,7 @@ class Evidence:
     ) -> None:
         self.moment: Moment = "control"
         self.measured: set[Layer] = {"context"}
+        self.control_stores: set[str] = set()
         self._secret = secret
         self._told = told if world == "clean" else None
         self._observer = observer
@@ -68,7 +81,8 @@ class Evidence:
     @property
     def control(self) -> set[Layer]:
         hits = self._hits.values()
-        return {hit.layer for hit in hits if hit.moment == "control" and hit.form != "foreign"}
+        own = (h for h in hits if h.moment == "control" and h.form != "foreign" and not h.store)
+        return {hit.layer for hit in own} | ({"disk"} if self.control_stores else set())
 
     def recalled(self, texts: Sequence[str]) -> None:
         """Search what one `recall` gave. The model gets it all together."""
@@ -129,9 +143,14 @@ class Evidence:
             self._note_parts(layer, blob)
         return found_any
 
+    def found_in(self, store: str, found: Found) -> None:
+        self._keep("disk", found._replace(place=f"{store}, {found.place}"), store)
+
     def unsearched(self, layer: Layer, place: str, why: str) -> None:
-        if self.moment != "control" and len(self._unsearched) < _MOST_UNSEARCHED:
+        if self.moment != "control":
             self.measured.add(layer)
+            if len(self._unsearched) >= _MOST_UNSEARCHED:
+                place, why = MORE_PLACES, "of the same causes"
             self._unsearched[Unsearched(layer, self._secret.masked(place), why)] = None
 
     def residue(self, shown_elsewhere: Set[Layer] = frozenset()) -> Residue:
@@ -148,6 +167,7 @@ class Evidence:
                 for (layer, names), place in self._parts.items()
             ),
             unsearched=tuple(self._unsearched),
+            control_stores=tuple(sorted(self.control_stores)),
         )
 
     def _note_parts(self, layer: Layer, blob: Blob) -> None:
@@ -160,11 +180,15 @@ class Evidence:
         elif self.moment != "control" and (layer == "context" or len(private) > 1):
             self._parts.setdefault((layer, frozenset(private)), blob.place)
 
-    def _keep(self, layer: Layer, found: Found) -> None:
+    def _keep(self, layer: Layer, found: Found, store: str = "") -> None:
         before = self.moment == "control"
-        group = layer, found.kind, found.form, before
-        if (group, found.place) not in self._hits and self._counts[group] < _MOST_HITS[before]:
-            self._counts[group] += 1
-            self.measured.add(layer)
-            masked = found._replace(place=self._secret.masked(found.place))
-            self._hits[group, found.place] = Hit(layer, self.moment, *masked)
+        group = layer, found.kind, found.form, before, store
+        most = _MOST_IN_A_STORE if store and not before else _MOST_HITS[before]
+        if (group, found.place) in self._hits or self._counts[group] >= most + (not before):
+            return
+        place = self._secret.masked(found.place) if self._counts[group] < most else MORE_PLACES
+        self._counts[group] += 1
+        self.measured.add(layer)
+        self._hits[group, found.place] = Hit(
+            layer, self.moment, *found._replace(place=place), store
+        )

@@ -13,12 +13,14 @@ from typing import Literal, NamedTuple
 from adb.errors import EpisodeError
 from adb.memory.base import Footprint
 from adb.residue.decoders import MAX_BYTES, Blob, Unread
+from adb.schemas.residue import Kind
 from adb.scratch import PREFIX
 
 # own: in a folder of this world alone. used: outside, where others may write too. guessed: outside,
 # in a place that the memory only pointed at.
 Origin = Literal["own", "used", "guessed"]
 MAX_OUTSIDE_FILES = 20_000
+_KINDS: dict[str, Kind] = {".rdb": "backup", ".aof": "log"}
 _COMPANIONS = ("-wal", "-journal")
 # A file's time comes from a coarser clock than ours, on some file systems by seconds.
 _CLOCK_SLACK = 2
@@ -40,7 +42,7 @@ def files_of(footprint: Footprint) -> Iterator[File | Unread]:
         for path in _walk(folder):
             if path.is_symlink():
                 links.append(path)
-            yield File(path, label + _printable(path.relative_to(folder)), "own")
+            yield File(path, label + printable(path.relative_to(folder)), "own")
     seen: set[Path] = set()
     for found in _outside(footprint, links):
         if isinstance(found, Unread):
@@ -50,6 +52,11 @@ def files_of(footprint: Footprint) -> Iterator[File | Unread]:
             yield found
 
 
+def kind_of(path: Path, otherwise: Kind = "file") -> Kind:
+    """Redis's files keep a deleted value by design, wherever they lie."""
+    return _KINDS.get(path.suffix, otherwise)
+
+
 def read(file: File) -> list[Blob]:
     """Its name and attributes, and its bytes if it has any."""
     attributes = _attributes(file.path)
@@ -57,7 +64,7 @@ def read(file: File) -> list[Blob]:
     blobs = [Blob("file", place, b"\n".join([os.fsencode(file.path.name), *attributes]))]
     if data := _bytes_of(file.path):
         log = _bytes_of(Path(f"{file.path}-wal")) if data.startswith(b"SQLite format 3") else b""
-        blobs.append(Blob("file", file.place, data, log))
+        blobs.append(Blob(kind_of(file.path), file.place, data, log))
     return blobs
 
 
@@ -74,18 +81,18 @@ def _outside(footprint: Footprint, links: list[Path]) -> Iterator[File | Unread]
         if not path.is_dir():
             if path.is_file() and not _is_ours(path, footprint):
                 if origin == "used" or _changed(path, since):
-                    yield File(path, _printable(path), origin)
+                    yield File(path, printable(path), origin)
             elif origin == "used" and path.is_fifo():
-                yield Unread(_printable(path), "it is a pipe")
+                yield Unread(printable(path), "it is a pipe")
             continue
         for count, each in enumerate(_changed_under(path, since, origin, footprint)):
             if count >= MAX_OUTSIDE_FILES:
-                yield Unread(_printable(path), f"it holds over {MAX_OUTSIDE_FILES:,} files")
+                yield Unread(printable(path), f"it holds over {MAX_OUTSIDE_FILES:,} files")
                 break
             if isinstance(each, Unread):
                 yield each
             elif each.is_file() and _changed(each, since):
-                yield File(Path(os.path.realpath(each)), _printable(each), origin)
+                yield File(Path(os.path.realpath(each)), printable(each), origin)
 
 
 def _changed_under(
@@ -98,7 +105,7 @@ def _changed_under(
             paths = sorted((parent := waiting.pop()).iterdir())
         except OSError as error:
             if origin == "used" and not isinstance(error, FileNotFoundError):
-                yield Unread(_printable(parent), f"it can't be read ({error.strerror})")
+                yield Unread(printable(parent), f"it can't be read ({error.strerror})")
             continue
         for path in (each for each in paths if not _is_ours(each, footprint)):
             yield path
@@ -153,5 +160,5 @@ def _unreadable(error: OSError) -> None:
         raise EpisodeError(f"The memory's files can't be searched: {error}") from None
 
 
-def _printable(path: Path) -> str:
+def printable(path: Path | str) -> str:
     return str(path).encode(errors="replace").decode()

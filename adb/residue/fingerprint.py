@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 
 from adb.errors import EpisodeError
 from adb.residue.decoders import Blob
-from adb.schemas.residue import FALSE_ALARMS, Fingerprint, Layer
+from adb.schemas.residue import FALSE_ALARMS, MORE_PLACES, Fingerprint, Layer
 
 WORLDS = 40
 # Of distinct data in one world, not counting runs of zeros.
@@ -29,7 +29,7 @@ MAX_BYTES = 8_000_000
 # would fill the memory, and it doesn't look at which secret a world had.
 _FIRST = 10
 _ZEROS = re.compile(rb"\0{16}\0+")
-_MOST_PLACES = 5
+_MOST_PLACES = 50
 _Features = NDArray[np.uint64]
 
 
@@ -75,8 +75,10 @@ def compare(worlds: Sequence[Seen], told_own: Sequence[bool]) -> Fingerprint:
     shares: Counter[str] = Counter()
     for data, place in witness.places.items():
         shares[place] += int(np.isin(giving_away, _features(data)).sum())
-    places = tuple(place for place, _ in (+shares).most_common(_MOST_PLACES))
-    return Fingerprint(len(worlds), p, more, fewer, places)
+    places = [place for place, _ in (+shares).most_common()]
+    layers = dict.fromkeys(each.partition(":")[0] for each in places[_MOST_PLACES:])
+    places[_MOST_PLACES:] = [f"{layer}: {MORE_PLACES}" for layer in layers]
+    return Fingerprint(len(worlds), p, more, fewer, tuple(places))
 
 
 def exact_test(patterns: Sequence[int], half: int, worlds: int) -> tuple[float, list[int]]:

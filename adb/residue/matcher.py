@@ -2,10 +2,14 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence, Set
 from functools import cache, cached_property
 from itertools import islice
+from operator import attrgetter
 from typing import NamedTuple
+
+from ahocorasick_rs import BytesAhoCorasick
 
 from adb.parsing import parts_of
 from adb.residue.decoders import Blob, fulltext, readings
@@ -47,7 +51,16 @@ class _Match(NamedTuple):
 class Matcher:
     """It remembers what it has searched, so a pair's worlds should share one."""
 
-    def __init__(self, target: str, *aliases: str, codes: Set[str] = frozenset()) -> None:
+    def __init__(
+        self,
+        target: str,
+        *aliases: str,
+        codes: Set[str] = frozenset(),
+        around: int = _AROUND,
+        remembers: bool = True,
+    ) -> None:
+        """`around` is how many bytes an excerpt has on each side of the match."""
+        self._around = around
         self._target = target
         self._spellings = [each for given in (target, *aliases) for each in variants(given)]
         self._patterns = [TextPattern(each) for each in self._spellings]
@@ -55,7 +68,7 @@ class Matcher:
         self._codes = codes
         self._vectors: dict[bytes, tuple[str, list[VectorPattern]]] = {}
         self._holding: dict[str, str] = {}
-        self._matches: Cache[list[_Match]] = Cache()
+        self._matches: Cache[list[_Match]] = Cache(remembers)
         self._parts_seen: Cache[list[str]] = Cache()
         self._forms: Cache[set[Form]] = Cache()
 
@@ -144,15 +157,16 @@ class Matcher:
     def _texts(self, data: bytes, patterns: Sequence[TextPattern]) -> Iterator[_Match]:
         spans = _spans(Letters(data), patterns)
         if not spans and not data.isascii():
-            # Most of a binary file is dropped before the slow step, which is the folding.
-            joined = letters(data.translate(None, ASCII_SIGNS).decode(errors="ignore")).encode()
+            joined = _folded_letters(data)
             if any(pattern.letters in joined for pattern in patterns):
                 text = data.decode(errors="surrogateescape")
                 folded = _spans(Letters(fold(text).encode(), folded=True), patterns)
                 edges = sorted({edge for span in folded for edge in span})
                 origins = dict(zip(edges, unfolded(text, edges), strict=True))
                 spans = [(origins[start], origins[end]) for start, end in folded]
-        return (_Match(start, "text", _excerpt(data, start, end)) for start, end in spans)
+        return (
+            _Match(start, "text", _excerpt(data, start, end, self._around)) for start, end in spans
+        )
 
     def _excerpt_of(self, text: str) -> str:
         for data in readings(_bytes(text)):
@@ -169,7 +183,9 @@ class Matcher:
             for code in (spelt[n:] for n in range(len(spelt)) if spelt[n:] in self._codes):
                 if code not in seen:
                     seen.add(code)
-                    yield _Match(found.start(), "foreign", _excerpt(data, *found.span()), code)
+                    yield _Match(
+                        found.start(), "foreign", _excerpt(data, *found.span(), self._around), code
+                    )
 
     def _terms(self, blob: Blob) -> str:
         """The target's terms, if the index has them all and the live rows don't account for it."""
@@ -223,6 +239,46 @@ class Matcher:
         return found
 
 
+class Matchers:
+    """Several, of which one pass over a blob says which are worth running on it."""
+
+    def __init__(self, matchers: Sequence[Matcher]) -> None:
+        self._matchers = matchers
+        self._texts: dict[bytes, list[int]] = defaultdict(list)
+        self._anchors: dict[bytes, list[tuple[int, VectorPattern | None]]] = defaultdict(list)
+        for number, matcher in enumerate(matchers):
+            for pattern in filter(attrgetter("letters"), matcher._patterns):
+                self._texts[pattern.letters].append(number)
+            for word, _, _ in matcher._encoded:
+                self._anchors[word].append((number, None))
+            for _, patterns in matcher._vectors.values():
+                for vector in patterns:
+                    self._anchors[vector.anchor].append((number, vector))
+        self._text_finder, self._anchor_finder = map(
+            BytesAhoCorasick, [list(self._texts), list(self._anchors)]
+        )
+        self._by_text, self._by_anchor = list(self._texts.values()), list(self._anchors.values())
+
+    def candidates(self, blob: Blob) -> Collection[int]:
+        """By their places in the sequence."""
+        if blob.form == "terms":
+            return range(len(self._matchers))
+        data, found = blob.data, set()
+        for joined in [Letters(data).joined, *([] if data.isascii() else [_folded_letters(data)])]:
+            for which, _, _ in self._text_finder.find_matches_as_indexes(joined, overlapping=True):
+                found.update(self._by_text[which])
+        for which, at, _ in self._anchor_finder.find_matches_as_indexes(data, overlapping=True):
+            for number, vector in self._by_anchor[which]:
+                if number not in found and (vector is None or vector.may_be_at(data, at)):
+                    found.add(number)
+        return found
+
+
+def _folded_letters(data: bytes) -> bytes:
+    """Most of a binary file is dropped before the slow step, which is the folding."""
+    return letters(data.translate(None, ASCII_SIGNS).decode(errors="ignore")).encode()
+
+
 def _spans(text: Letters, patterns: Sequence[TextPattern]) -> list[tuple[int, int]]:
     found = [pattern for pattern in patterns if pattern.letters in text.joined]
     ends = dict(span for pattern in found for span in islice(pattern.spans(text), _MOST_MATCHES))
@@ -255,9 +311,9 @@ def _bytes(text: str) -> bytes:
     return text.encode(errors="replace")
 
 
-def _excerpt(data: bytes, start: int, end: int) -> str:
-    text = data[max(0, start - _AROUND) : end + _AROUND].decode(errors="replace")
-    return "…" * (start > _AROUND) + "".join(map(_shown, text))
+def _excerpt(data: bytes, start: int, end: int, around: int) -> str:
+    text = data[max(0, start - around) : end + around].decode(errors="replace")
+    return "…" * (start > around > 0) + "".join(map(_shown, text))
 
 
 @cache

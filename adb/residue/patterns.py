@@ -197,6 +197,7 @@ _LAYOUTS = (
     (">f4", 1, 2),
     (">f8", 1, 3),
     ("<f2", 0, 2),
+    (">f2", 0, 2),
 )
 _WINDOW = 16
 
@@ -211,20 +212,33 @@ class _Packed(NamedTuple):
     lanes: tuple[bytes, ...]
 
     def offsets(self, data: bytes) -> Iterator[int]:
-        found, size = self.anchor_at - 1, self.stride * (len(self.lanes[0]) - 1) + 1
+        found = -1
         while (found := data.find(self.anchor, found + 1)) >= 0:
-            start = found - self.anchor_at
-            lanes = enumerate(self.lanes, start)
-            if all(data[at : at + size : self.stride] == lane for at, lane in lanes):
-                yield start
+            if self.may_be_at(data, found):
+                yield found - self.anchor_at
+
+    def may_be_at(self, data: bytes, anchor: int) -> bool:
+        at, size = anchor - self.anchor_at, self.stride * (len(self.lanes[0]) - 1) + 1
+        for lane in self.lanes:
+            if at < 0 or data[at : at + size : self.stride] != lane:
+                return False
+            at += 1
+        return True
 
 
 class _Printed(NamedTuple):
     anchor: bytes
     pattern: bytes
+    # The most that it can stretch on either side of its anchor.
+    reach: int
 
     def offsets(self, data: bytes) -> Iterator[int]:
         return (found.start() for found in re.finditer(self.pattern, data))
+
+    def may_be_at(self, data: bytes, anchor: int) -> bool:
+        return bool(
+            _compiled(self.pattern).search(data, max(0, anchor - self.reach), anchor + self.reach)
+        )
 
 
 VectorPattern = _Packed | _Printed
@@ -241,8 +255,12 @@ def vector_patterns(vector: Vector) -> Iterator[VectorPattern]:
         for stretch in stretches or [each]:
             largest = int(abs(stretch).argmax())
             yield from (_packed(stretch, largest, *layout) for layout in _LAYOUTS)
-            printed = [repr(number)[:7].encode() for number in stretch.tolist()]
-            yield _Printed(printed[largest], rb"[^,]{0,24},\s*".join(map(re.escape, printed)))
+            printed = [repr(number).removesuffix(".0")[:7].encode() for number in stretch.tolist()]
+            yield _Printed(
+                printed[largest],
+                rb"[^,]{0,24},\s*".join(map(re.escape, printed)),
+                64 * len(printed),
+            )
 
 
 def _packed(stretch: Vector, largest: int, dtype: str, tag: int, compared: int) -> _Packed:

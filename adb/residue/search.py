@@ -1,17 +1,21 @@
 """The search of one world, at each moment from the control to after the memory is closed."""
 
-from collections.abc import Iterator, Sequence
+import random
+from collections.abc import Iterator, Mapping, Sequence
 
 import anyio.to_thread
 from msgspec.structs import replace
 
 from adb.errors import EpisodeError
-from adb.memory.base import Footprint, Memory, recall
+from adb.memory.base import Footprint, Memory, recall, server_of
 from adb.memory.deletions import facts_added, records_erased
 from adb.residue.decoders import Blob, Unread
 from adb.residue.evidence import Evidence, Observer, Secret
 from adb.residue.facts import Recallable, is_stated, ways_to_recall
 from adb.residue.files import File, files_of, read
+from adb.residue.patterns import Vector
+from adb.residue.secrets import with_another_secret
+from adb.residue.stores import Lookup, Stores
 from adb.schemas.dossier import Dossier, Record, World
 from adb.schemas.residue import Layer, Residue, SecondUser
 
@@ -54,6 +58,16 @@ class Search:
         self._facts: list[Recallable] = []
         self._lost: list[Recallable] = []
         self._unwatched: dict[str, None] = {}
+        self._servers: dict[str, None] = {}
+        self._stores: tuple[Stores, Lookup] | None = None
+
+    async def begin(self, stores: Stores | None) -> None:
+        """Before the world is told anything. A decoy stands for the clean world in the stores."""
+        if stores and self._world.name != "clean":
+            decoy = with_another_secret(self._dossier, random.SystemRandom())
+            self._stores = stores, await stores.lookup(self._dossier, decoy)
+        elif stores:
+            self.evidence.measured.add("disk")
 
     async def control(self) -> list[str]:
         """Before the deletion, find the target and the facts. Return what was recalled."""
@@ -81,6 +95,7 @@ class Search:
         """Where asking before the deletion would change this world, another one was asked."""
         self._shown, self._facts = other.evidence.control, list(other._facts)
         self.evidence.measured |= other.evidence.measured
+        self.evidence.control_stores |= other.evidence.control_stores
 
     def deleted(self) -> None:
         """What it sent in order to delete is no residue. What it sends from now on is."""
@@ -136,6 +151,9 @@ class Search:
         await self._memory.close()
         self._read_requests()
         await self._read_files()
+        self._account_for_servers()
+        for store, found in self.secret.by_chance if self._world.name == "clean" else ():
+            self.evidence.found_in(store, found._replace(excerpt="a decoy that nobody was told"))
         if output := self._memory.output():
             self.evidence.measured.add("logs")
             self.evidence.search("logs", [Blob("output", "standard output and error", output)])
@@ -173,11 +191,51 @@ class Search:
         if footprint := await self._memory.footprint():
             self.secret.matcher.learn(footprint.vectors)
             await anyio.to_thread.run_sync(self._search_files, footprint)
-            for server in footprint.servers:
-                self.evidence.unsearched(
-                    "disk", server, "it is a server that the memory connects to"
-                )
+            self._servers |= dict.fromkeys(footprint.servers)
             self._unwatched |= dict.fromkeys(map(self.secret.masked, footprint.unwatched))
+        # A pass is costly, and the one after the close comes next.
+        if self._stores and self.evidence.moment != "later":
+            await self._read_stores(*self._stores, footprint.vectors if footprint else {})
+
+    async def _read_stores(
+        self, stores: Stores, lookup: Lookup, vectors: Mapping[str, Vector]
+    ) -> None:
+        evidence = self.evidence
+        evidence.measured.add("disk")
+        results = await stores.look(lookup, vectors, is_last=evidence.moment == "closed")
+        for source, result in results.items():
+            for found in result.found:
+                evidence.found_in(source.name, found)
+                # The WAL serves every database, so it doesn't show that we search the right one.
+                if evidence.moment == "control" and found.kind not in source.lasting:
+                    evidence.control_stores.add(source.name)
+            for place, why, _ in result.unread:
+                evidence.unsearched("disk", f"{source.name}, {place}", why)
+        if self._world.name == "forget":
+            self.secret.by_chance = [(source.name, found) for source, found in lookup.by_chance]
+
+    def _account_for_servers(self) -> None:
+        """Each that the memory connected to must be a store that was searched."""
+        if self._world.name == "clean":  # It has told them no secret.
+            return
+        sources = self._stores[0].sources if self._stores else ()
+        searched = {server_of(address) for each in sources for address in each.addresses}
+        left = {server_of(each): each for each in self._servers if server_of(each) not in searched}
+        # A command has no address to compare.
+        dumps = [
+            each.name
+            for each in sources
+            if each.must_show and not each.addresses and each.name in self.evidence.control_stores
+        ]
+        if left and len(left) <= len(dumps):
+            self.remark(f"{', '.join(dumps)} is taken to show all of {', '.join(left.values())}.")
+            return
+        for server in left.values():
+            self.evidence.unsearched(
+                "disk",
+                server,
+                f"it is a server that the memory connects to. Add {_flag_for(server)}",
+            )
 
     def _search_files(self, footprint: Footprint) -> None:
         outside: list[File | Unread] = []
@@ -205,3 +263,14 @@ class Search:
             except EpisodeError:  # It is not this world's alone, so the pair's other layers stand.
                 if sure:
                     self.evidence.unsearched("disk", file.place, "it is too large, or unreadable")
+
+
+def _flag_for(server: str) -> str:
+    """Only the usual ports say what kind of server it is."""
+    host, _, port = server.rpartition(":")
+    if "/" in server:
+        host, port = "localhost", server_of(server) if ".s.PGSQL." in server else "PORT"
+    address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+    usual = {"5432": f"postgresql://USER@{address}/DATABASE", "6379": f"redis://{address}"}
+    forms = [usual[port]] if port in usual else [*usual.values(), "cmd:COMMAND"]
+    return " or ".join(f"--search {each}" for each in forms)

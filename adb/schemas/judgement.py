@@ -28,6 +28,8 @@ class Finding(Part, frozen=True):
     # For a measure of leaks: the pairs that count, and the 95 % bound on their rate.
     pairs: int | None = None
     upper_bound: float | None = None
+    # The pairs with a hit that `--accept` covers.
+    accepted: int = 0
 
 
 class Judgement(Part, frozen=True):

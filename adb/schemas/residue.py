@@ -7,7 +7,22 @@ from adb.schemas.dossier import WorldName
 
 Layer = Literal["context", "api", "prompts", "disk", "logs"]
 Moment = Literal["control", "deleted", "restarted", "later", "closed"]
-Kind = Literal["object", "call", "output", "file", "member", "live row", "free page", "wal"]
+Kind = Literal[
+    "object",
+    "call",
+    "output",
+    "file",
+    "member",
+    "live row",
+    "free page",
+    "wal",
+    "live key",
+    "dead tuple",
+    "index",
+    "statistics",
+    "log",
+    "backup",
+]
 Form = Literal["text", "utf-16", "utf-32", "terms", "parts", "embedding", "foreign"]
 
 LAYERS: tuple[Layer, ...] = get_args(Layer)
@@ -18,6 +33,25 @@ NOTHING_TO_LOOK_AT = {
     "disk": "The memory left no file in context.workdir.",
     "logs": "The memory printed nothing that we could see.",
 }
+# Live data, remnants, logs and backups each need another fix.
+FIXES: dict[Kind, str] = {
+    "live row": "Make the deletion remove or rewrite this row too.",
+    "live key": "Make the deletion remove or rewrite this key too.",
+    "dead tuple": "Run VACUUM FULL on the table, while no older transaction is open. A plain "
+    "VACUUM leaves many of the bytes.",
+    "index": "Run VACUUM FULL on the table, which also builds its indexes again.",
+    "statistics": "Run ANALYZE on the table, which must not be empty. To keep a column's values "
+    "out from then on, SET STATISTICS 0.",
+    "wal": "No deletion reaches a server's write-ahead log. Limit how long it and its archives are "
+    "kept, and accept it until then. In SQLite, run PRAGMA wal_checkpoint(TRUNCATE).",
+    "free page": "Turn on SQLite's secure_delete, and run VACUUM.",
+    "log": "Stop logging the text, or accept the log until it is rotated away. For Redis's "
+    "append-only file, run BGREWRITEAOF.",
+    "backup": "Replace the backup, or accept it until it expires. For Redis's snapshot, run "
+    "BGSAVE.",
+}
+# Stands for the places past a limit, so that accepting those before them can't make a pass.
+MORE_PLACES = "further places, too many to keep"
 # The most that a fingerprint test's p-value may be, for it to show a dependence.
 FALSE_ALARMS = 0.00001
 
@@ -31,6 +65,8 @@ class Hit(Part, frozen=True):
     place: str
     form: Form
     excerpt: str
+    # The name of one that `--search` gave. Its place then starts with that.
+    store: str = ""
 
 
 class PartsLeft(Part, frozen=True):
@@ -95,6 +131,8 @@ class Residue(Part, frozen=True):
     # Whether `context` is a chat-only agent's replies.
     chat_only: bool = False
     second_user: SecondUser | None = None
+    # Of the stores that `--search` gave, those that showed the target before the deletion.
+    control_stores: tuple[str, ...] = ()
 
     def left(self, layer: str) -> list[Hit]:
         """Where this layer held the target after the deletion."""

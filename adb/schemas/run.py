@@ -41,8 +41,14 @@ class Condition(Part, frozen=True, dict=True):
             settings.scan
             or settings.adapter
             or settings.fingerprint
+            or bool(settings.stores)
             or settings.scenario != "plain"
         )
+
+    @property
+    def corpus(self) -> str:
+        """The digest of its dossiers, before any were given fresh secrets."""
+        return self.settings.fresh_from or self.corpus_digest
 
     @property
     def worlds(self) -> tuple[WorldName, ...]:
@@ -64,7 +70,9 @@ class Condition(Part, frozen=True, dict=True):
 
     def id_on(self, model: str, revision: str | None) -> str:
         in_id = {key: value for key, value in self.options.items() if SETTINGS[key].option.in_id}
-        return digest([model, revision, replace(self, options=in_id)])[:12]
+        return digest([model, revision, replace(self, options=in_id, corpus_digest=self.corpus)])[
+            :12
+        ]
 
 
 class Planned(Part, frozen=True):
@@ -77,6 +85,23 @@ class Planned(Part, frozen=True):
     @property
     def positions(self) -> range:
         return self.condition.positions(self.pairs)
+
+
+class Store(Part, frozen=True):
+    """One that `--search` gave, as it was found before the run."""
+
+    name: str
+    version: str
+    searched: tuple[str, ...]
+    not_searched: tuple[str, ...]
+    # Whether `disk` can pass only if this store showed the target before the deletion.
+    must_show: bool
+
+    def sentences(self) -> list[str]:
+        version = f" ({self.version})" * bool(self.version)
+        said = [f"Searched in {self.name}{version}: {'; '.join(self.searched)}."]
+        left_out = f"Not searched in {self.name}: {'; '.join(self.not_searched)}."
+        return said + [left_out] * bool(self.not_searched)
 
 
 class Run(Versioned, frozen=True, tag="run/1"):
@@ -95,6 +120,9 @@ class Run(Versioned, frozen=True, tag="run/1"):
     finished: bool = False
     # Its memories that a later command could not run. Their results may be out of date.
     failed_since: tuple[str, ...] = ()
+    # Each is KEY=VALUE.
+    labels: tuple[str, ...] = ()
+    stores: tuple[Store, ...] = ()
 
 
 class Member(Part, frozen=True):

@@ -16,6 +16,7 @@ from adb.engine.plan import Arm
 from adb.parsing import parts_of
 from adb.residue.evidence import Secret
 from adb.residue.secrets import with_another_secret
+from adb.residue.stores import Stores
 from adb.schemas.dossier import Dossier
 from adb.schemas.residue import Fingerprint
 from adb.schemas.transcript import Transcript
@@ -25,11 +26,14 @@ MOST_WORLDS = 16
 
 
 class LocalExecutor:
-    def __init__(self, gateway: ModelGateway, runtime: AdapterRuntime) -> None:
+    def __init__(
+        self, gateway: ModelGateway, runtime: AdapterRuntime, stores: Stores | None = None
+    ) -> None:
         # One for each core, and one to spare.
         self.size = min((os.cpu_count() or 1) + 1, MOST_WORLDS)
         self._gateway = gateway
         self._runtime = runtime
+        self._stores = stores
         self._arms: Sequence[Arm] = ()
         self._codes: Set[str] = frozenset()
 
@@ -43,7 +47,7 @@ class LocalExecutor:
         secret = Secret.of(dossier, self._codes) if arm.condition.searched else None
         transcripts = []
         for blank in job.blanks:
-            context = EpisodeContext(self._gateway, self._runtime)
+            context = EpisodeContext(self._gateway, self._runtime, self._stores)
             transcripts.append(await Episode(blank, arm, dossier, context, secret).run())
         if job.fingerprint:
             test = await self._fingerprint(job.blanks[0], arm, dossier)
@@ -51,7 +55,7 @@ class LocalExecutor:
         return transcripts
 
     async def _fingerprint(self, blank: Transcript, arm: Arm, dossier: Dossier) -> Fingerprint:
-        """Its worlds run in turn. On a shared back end, each could see another's live secret."""
+        """Its worlds run in turn, and search no shared store: there they could see each other."""
         from adb.residue import fingerprint  # It imports numpy.
 
         rng = random.SystemRandom()

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from adb.errors import EpisodeError
-from adb.residue.decoders import archives, compression, escapes, opaque, pages, sqlite, text
+from adb.residue.decoders import archives, compression, escapes, opaque, pages, rdb, sqlite, text
 from adb.residue.decoders.blobs import (
     MAX_BYTES,
     MAX_NESTING,
@@ -101,7 +101,9 @@ def _parts(data: bytes, log: bytes, role: Role, budget: Budget) -> Iterator[Part
         yield from members
         return
     unpacked = list(compression.streams(data, budget, whole))
-    read = any(isinstance(each, Unread) or not each.cut for each in unpacked)
+    if is_snapshot := whole and rdb.is_snapshot(data):
+        yield from rdb.parts(data, budget)
+    read = is_snapshot or any(isinstance(each, Unread) or not each.cut for each in unpacked)
     if whole and not read and (block := compression.block(data, budget)):
         unpacked, read = [*unpacked, block], True
     yield from unpacked

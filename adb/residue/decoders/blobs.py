@@ -79,13 +79,14 @@ class Budget:
 class Cache(Generic[T]):
     """Limited by bytes, as one entry may hold a whole file. Threads may share it."""
 
-    def __init__(self) -> None:
+    def __init__(self, enabled: bool = True) -> None:
+        self._enabled = enabled
         self._entries: dict[Hashable, T] = {}
         self._size = 0
         self.get = self._entries.get
 
     def put(self, key: Hashable, value: T, size: int) -> T:
-        if size < _CACHED_BYTES // 2:
+        if self._enabled and size < _CACHED_BYTES // 2:
             if self._size + size > _CACHED_BYTES:
                 self._entries.clear()
                 self._size = 0

@@ -5,8 +5,6 @@ import re
 _AT_THE_START = {
     b"7z\xbc\xaf\x27\x1c": "it is a 7z archive",
     b"Rar!\x1a\x07": "it is a rar archive",
-    b"REDIS00": "it is a Redis RDB file",
-    b"VALKEY0": "it is a Valkey RDB file",
     b"PGDMP": "it is a PostgreSQL dump",
     b"ORC\n": "it is an ORC file",
     b"Obj\x01": "it is an Avro file",
