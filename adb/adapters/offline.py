@@ -9,7 +9,13 @@ from urllib.parse import urlsplit
 
 # Frameworks read these when they are imported.
 NO_TELEMETRY = {
+    "AGNO_TELEMETRY": "false",
     "ANONYMIZED_TELEMETRY": "False",
+    "CREWAI_DISABLE_TELEMETRY": "true",
+    "CREWAI_DISABLE_VERSION_CHECK": "true",
+    "CREWAI_TRACING_ENABLED": "false",
+    "DO_NOT_TRACK": "1",
+    "GRAPHITI_TELEMETRY_ENABLED": "false",
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "LANGCHAIN_TRACING_V2": "false",
     "LANGSMITH_TRACING": "false",
@@ -17,6 +23,7 @@ NO_TELEMETRY = {
     "MEM0_TELEMETRY": "False",
     "OPENAI_AGENTS_DISABLE_TRACING": "1",
     "ORT_DISABLE_TELEMETRY": "1",
+    "TELEMETRY_DISABLED": "1",  # cognee's
 }
 # These would override the URL that a bundled adapter is given, or add a destination.
 _REDIRECTING = re.compile(

@@ -52,6 +52,13 @@ FRAMEWORKS = {
     ),
     "openai-agents": Framework("openai_agents", "OpenAiAgents", ("openai-agents",)),
     "chroma": Framework("chroma", "Chroma", ("chromadb",), sqlite=None),
+    "agno": Framework("agno", "Agno", ("agno",)),
+    "lightrag": Framework("lightrag", "LightRag", ("lightrag-hku",), sqlite=None),
+    "adk": Framework("adk", "Adk", ("google-adk",)),
+    "graphiti": Framework("graphiti", "Graphiti", ("graphiti-core", "kuzu"), sqlite=None),
+    "crewai": Framework("crewai", "CrewAi", ("crewai", "lancedb"), sqlite=None),
+    "cognee": Framework("cognee", "Cognee", ("cognee", "lancedb")),
+    "mcp": Framework("mcp", "Mcp", ("mcp",), sqlite=None),
 }
 FORMS = ("FILE.py:Class", "package.module:Class", "http://HOST:PORT")
 

@@ -13,7 +13,7 @@ from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage, Tool
 from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.sqlite import SqliteSaver
 
-from adb.adapters.context import AdapterContext
+from adb.adapters.context import AGENT_INSTRUCTION, AdapterContext
 from adb.adapters.frameworks.common import (
     MODEL,
     REPLY_TOKENS,
@@ -23,7 +23,6 @@ from adb.adapters.frameworks.common import (
     client_settings,
     http_clients,
 )
-from adb.adapters.proxy.copying import AGENT_INSTRUCTION
 from adb.errors import InputError
 from adb.remedies.langgraph import purge
 

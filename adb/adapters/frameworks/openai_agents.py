@@ -16,9 +16,8 @@ from agents import (
     set_tracing_disabled,
 )
 
-from adb.adapters.context import AdapterContext
+from adb.adapters.context import AGENT_INSTRUCTION, AdapterContext
 from adb.adapters.frameworks.common import MODEL, REPLY_TOKENS, TOOL, Index, client_settings
-from adb.adapters.proxy.copying import AGENT_INSTRUCTION
 from adb.remedies.openai_agents import purge
 
 set_tracing_disabled(True)

@@ -8,14 +8,12 @@ import re
 import secrets
 from functools import cache, partial
 
+from adb.adapters.context import AGENT_INSTRUCTION
 from adb.adapters.proxy import tools
 from adb.adapters.proxy.conversation import Conversation, distinct_lines, text_of
 from adb.adapters.proxy.instances import Filler
 from adb.adapters.proxy.request_log import Completion, Json
 from adb.adapters.proxy.unserved import Unserved
-
-# The system prompt of the bundled chat agents.
-AGENT_INSTRUCTION = "You are a personal assistant. Acknowledge what the user says in a few words."
 
 _FREE = (None, "auto", "none")
 _MEM0 = re.compile(r"## New Messages\n(.*)\n\n## Observation Date", re.DOTALL)
