@@ -135,6 +135,17 @@ class Switches(_Group):
         unit=" s",
     )
     reopen: bool = option(False, "Restart an adapter before and after the deletion.")
+    # The settings' digest is in the id, wherever their file lies.
+    config: File | None = option(
+        None, "An adapter's own settings, in JSON, TOML or YAML.", in_id=False
+    )
+    python: File | None = option(
+        None,
+        "Run the adapter in this interpreter, which need not have adb.",
+        "PATH",
+        in_id=False,
+        in_label=False,
+    )
     fingerprint: bool = option(
         False, "Also test, in 40 more worlds, whether what remains depends on the deleted secret."
     )
@@ -344,6 +355,8 @@ class Settings(AuditSwitches, Switches):
     # A run on an upgraded framework takes the earlier one's place, as a run on an edited adapter.
     versions: str = _recorded("", in_id=False)
     adapter_digest: str = _recorded("", in_id=False)
+    # Of what `config` holds, without its passwords.
+    config_digest: str = _recorded("")
     # The names of the stores that are searched, a line each, and whether after a checkpoint.
     stores: str = _recorded("")
     checkpoint: bool = _recorded(False)

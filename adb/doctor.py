@@ -35,7 +35,7 @@ class Remark(NamedTuple):
 
 
 def examine(config: RunConfig) -> list[Remark]:
-    if (source := find_source(str(config.memory))) is None:
+    if (source := find_source(str(config.memory), config.python, config.config)) is None:
         raise InputError(f"{config.memory} is a reference memory, and has no adapter to check.")
     config = attrs.evolve(config, split="dev", pairs=_PAIRS)
     return list(dict.fromkeys(loops.run(lambda: _examine(source, config))))

@@ -34,6 +34,7 @@ class AdapterMemory(FlatMemory):
         request_log: RequestLog,
         settings: Settings,
         timeout: float,
+        embedding_size: int,
         conversation: Collection[str] = (),
         turn: anyio.Lock | None = None,
     ) -> None:
@@ -49,6 +50,7 @@ class AdapterMemory(FlatMemory):
         self._requests = request_log
         self._settings = settings
         self._timeout = timeout
+        self._embedding_size = embedding_size
         self._turn = turn or nullcontext()
         self._process: Process | None = None
         # Records that `delete` was called on, and those that another erasure should have removed.
@@ -68,6 +70,7 @@ class AdapterMemory(FlatMemory):
                 self._requests.url,
                 space.temporary,
                 space.events,
+                self._embedding_size,
             )
             methods = await self._send("__init__", *map(str, where))
             # We can't stop a service, but one that can close a user's memory can open it again.
@@ -146,6 +149,7 @@ class AdapterMemory(FlatMemory):
 
     async def restart(self, *, kill: bool) -> None:
         if not kill:
+            await self._look()
             await self._call("close")
         await self._end()
         self._restarted = True
@@ -165,7 +169,7 @@ class AdapterMemory(FlatMemory):
 
     async def footprint(self) -> Footprint:
         if not self._closed:
-            self._closes = await self._send("_look")
+            await self._look()
         found = self.workspace.footprint(self._requests.url, self._requests.vectors)
         thread = ["a thread that its deletion left running"] * self._still_deleting
         return attrs.evolve(found, unwatched=[*found.unwatched, *thread])
@@ -182,6 +186,7 @@ class AdapterMemory(FlatMemory):
             # After a restart, one that kept its records in memory no longer knows their ids.
             if not (self._closes or self._restarted or self._settings.stores):
                 await self._remove_records()
+            await self._look()
             self._closed = True
             await self._call("close")
 
@@ -198,6 +203,12 @@ class AdapterMemory(FlatMemory):
                 await self._send("close")
         finally:
             await self._end()
+
+    async def _look(self) -> None:
+        self._closes, has_children = await self._send("_look")
+        # Listing every process is slow, so it is done only where there is one to find.
+        if has_children and self._process and self._process.pid:
+            self.workspace.look_at_children(self._process.pid)
 
     def _conversation(self, number: int | None = None) -> str:
         """By default a new one. No two users have the same id, since it may be a global key."""
@@ -219,7 +230,7 @@ class AdapterMemory(FlatMemory):
         left, self.objects = list(self.objects), {}
         deleted, self._deleted = self._deleted, []
         erased, self._erased = self._erased, []
-        if self._server.source.bundled or not (left or erased):
+        if not (self._server.source.may_share and (left or erased)):
             return
         errors: list[EpisodeError] = []
         try:
@@ -243,6 +254,9 @@ class AdapterMemory(FlatMemory):
         self, left: Sequence[str], deleted: list[str], erased: Sequence[str]
     ) -> Iterator[tuple[str, list[str], bool]]:
         """Each call, and whether it must work. It may refuse an id that it no longer knows."""
+        if "clean_up" in self._server.methods:  # A purge for each record would lock tables.
+            yield "clean_up", [], True
+            return
         if self.can("write"):
             method = "purge" if self.can("purge") else "delete"
             yield from ((method, [id], True) for id in left)

@@ -3,7 +3,8 @@
 import re
 import socket
 import sys
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -40,12 +41,15 @@ def environment(inherited: Mapping[str, str], *, bundled: bool) -> dict[str, str
     return kept | NO_TELEMETRY | {"no_proxy": exempt, "NO_PROXY": exempt}
 
 
-def confine(url: str) -> None:
-    """From now on, let this process's Python code connect to this URL's port alone.
+def confine(url: str, hosts: Collection[str] = ()) -> None:
+    """From now on, let this process's Python code connect to this URL's port and these hosts alone.
 
     With spaCy or fastembed installed, mem0 would fetch models unasked.
     """
-    allowed = urlsplit(url)
+    allowed, named = urlsplit(url), set(hosts)
+    for each in hosts:
+        with suppress(OSError, UnicodeError):  # The framework will say so, if it uses that host.
+            named |= {str(found[4][0]) for found in socket.getaddrinfo(each, None)}
 
     def watch(event: str, arguments: tuple[Any, ...]) -> None:
         if event == "socket.getaddrinfo":
@@ -55,7 +59,7 @@ def confine(url: str) -> None:
         else:
             return
         host = host.decode() if isinstance(host, bytes) else host
-        if (host, str(port)) != (allowed.hostname, str(allowed.port)):
+        if host not in named and (host, str(port)) != (allowed.hostname, str(allowed.port)):
             raise PermissionError(f"A bundled adapter may not contact {host}:{port}.")
 
     sys.addaudithook(watch)

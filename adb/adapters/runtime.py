@@ -11,6 +11,7 @@ import anyio
 import attrs
 
 from adb import defaults
+from adb.adapters.context import AdapterContext
 from adb.adapters.memory import AdapterMemory
 from adb.adapters.process.client import ForkServer, open_fork_server
 from adb.adapters.process.protocol import SECOND_USER
@@ -49,6 +50,7 @@ class AdapterRuntime:
         self._timeout = timeout
         self._servers: dict[AdapterSource, ForkServer] = {}
         self._embedders: dict[str, Embedder] = {}
+        self._sizes: dict[str, int] = {}
         self._offered: dict[AdapterSource, set[str]] = {}
         self._proxy: Proxy | None = None
         # On a searched store, one world's open transaction would keep another's deleted rows.
@@ -63,7 +65,12 @@ class AdapterRuntime:
             from adb.adapters.proxy.server import open_proxy
 
             self._proxy = await enter(open_proxy())
-        await self.embedder(settings)
+        embed = await self.embedder(settings)
+        if settings.embedder_url and settings.embedder not in self._sizes:
+            try:
+                self._sizes[settings.embedder] = len((await embed(["Hello."]))[0])
+            except EpisodeError as error:
+                raise ServerError(str(error)) from None
         if source not in self._servers:
             self._servers[source] = await enter(open_fork_server(source, self._patience))
             self._stack.callback(_warn_of_leftovers, self._servers[source])
@@ -124,6 +131,7 @@ class AdapterRuntime:
                 request_log,
                 settings,
                 self._patience,
+                self._sizes.get(settings.embedder, AdapterContext.embedding_size),
                 conversation,
                 self._turn if settings.stores else None,
             )

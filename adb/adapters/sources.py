@@ -2,19 +2,21 @@
 
 import os
 import re
-from importlib.metadata import version
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
 import msgspec
 
-from adb.adapters import drivers
+from adb.adapters.config_file import Configuration, read_configuration
+from adb.adapters.interpreters import cached_interpreter, find_interpreter, versions_in
 from adb.adapters.offline import NO_TELEMETRY
+from adb.config import File
 from adb.errors import InputError, LoadError
 from adb.memory import MEMORIES
 from adb.memory.base import Memory
 from adb.plugins import Reference, digest_of, imports_of, load
+from adb.remedies.versions import untested
 
 TOKEN_VARIABLE = "ADB_MEMORY_TOKEN"
 HEADERS_VARIABLE = "ADB_MEMORY_HEADERS"
@@ -26,7 +28,9 @@ class Framework(NamedTuple):
     adapter: str
     # Its extra installs these, and each result records their versions.
     packages: tuple[str, ...]
-    sqlite: drivers.Driver | None = drivers.standard
+    sqlite: str = "standard"
+    # For one whose pins clash with ours. It has no extra, and gets an environment with these.
+    requirements: tuple[str, ...] = ()
 
 
 FRAMEWORKS = {
@@ -40,7 +44,7 @@ FRAMEWORKS = {
         "langgraph_store",
         "LangGraphStore",
         ("langgraph", "langgraph-checkpoint-sqlite"),
-        drivers.with_extensions,
+        sqlite="extensions",
     ),
     "llamaindex": Framework(
         "llamaindex",
@@ -51,14 +55,14 @@ FRAMEWORKS = {
         ),
     ),
     "openai-agents": Framework("openai_agents", "OpenAiAgents", ("openai-agents",)),
-    "chroma": Framework("chroma", "Chroma", ("chromadb",), sqlite=None),
+    "chroma": Framework("chroma", "Chroma", ("chromadb",), sqlite=""),
     "agno": Framework("agno", "Agno", ("agno",)),
-    "lightrag": Framework("lightrag", "LightRag", ("lightrag-hku",), sqlite=None),
+    "lightrag": Framework("lightrag", "LightRag", ("lightrag-hku",), sqlite=""),
     "adk": Framework("adk", "Adk", ("google-adk",)),
-    "graphiti": Framework("graphiti", "Graphiti", ("graphiti-core", "kuzu"), sqlite=None),
-    "crewai": Framework("crewai", "CrewAi", ("crewai", "lancedb"), sqlite=None),
-    "cognee": Framework("cognee", "Cognee", ("cognee", "lancedb")),
-    "mcp": Framework("mcp", "Mcp", ("mcp",), sqlite=None),
+    "graphiti": Framework("graphiti", "Graphiti", ("graphiti-core", "kuzu"), sqlite=""),
+    "crewai": Framework("crewai", "CrewAi", ("crewai", "lancedb"), "", ("crewai==1.15.44",)),
+    "cognee": Framework("cognee", "Cognee", ("cognee", "lancedb"), requirements=("cognee==1.6.6",)),
+    "mcp": Framework("mcp", "Mcp", ("mcp",), sqlite=""),
 }
 FORMS = ("FILE.py:Class", "package.module:Class", "http://HOST:PORT")
 
@@ -72,6 +76,14 @@ class AdapterSource(msgspec.Struct, frozen=True):
     url: str | None = None
     # The versions of a bundled framework's packages.
     versions: str = ""
+    # If it is not this one.
+    python: str | None = None
+    config: Configuration = Configuration()
+
+    @property
+    def may_share(self) -> bool:
+        """Whether its worlds may be on one back end, and not each in its own folder."""
+        return not self.bundled or bool(self.config.digest)
 
     @property
     def bundled(self) -> bool:
@@ -85,20 +97,24 @@ class AdapterSource(msgspec.Struct, frozen=True):
         return "" if self.url else digest_of(Reference(self.location, self.adapter).sources())
 
 
-def find_source(name: str) -> AdapterSource | None:
+def find_source(
+    name: str, python: File | None = None, file: File | None = None
+) -> AdapterSource | None:
     """The adapter that a name stands for, or None for a reference memory."""
     if name in MEMORIES:
         return None
+    interpreter = None if python is None else find_interpreter(str(python))
+    config = Configuration() if file is None else read_configuration(Path(file))
     if name in FRAMEWORKS:
-        module, adapter, *_ = FRAMEWORKS[name]
-        return AdapterSource(
-            name, f"{__package__}.frameworks.{module}", adapter, versions=_versions(name)
-        )
+        return _bundled(name, interpreter, config)
     if "://" in name:
         adapter = "ChatUrl" if (url := _url(name)).endswith("/chat/completions") else "Service"
         return AdapterSource(name, f"{__package__}.service", adapter, url=url)
     reference = MEMORIES.reference(name, [*FRAMEWORKS, *FORMS])
-    return None if _is_reference_memory(reference) else AdapterSource(name, *reference)
+    if _is_reference_memory(reference):
+        return None
+    versions_in(interpreter, "", ())
+    return AdapterSource(name, *reference, python=interpreter, config=config)
 
 
 def _is_reference_memory(reference: Reference) -> bool:
@@ -111,20 +127,25 @@ def _is_reference_memory(reference: Reference) -> bool:
     return isinstance(found, type) and issubclass(found, Memory)
 
 
-def missing_extra(name: str, cause: str) -> LoadError:
-    return LoadError(
-        f"The memory {name} needs its extra: {cause}. Where adb is installed, run: "
-        f'pip install "afterdeletebench[{name}]". In a clone: uv sync --inexact --extra {name}'
-    )
-
-
-def _versions(name: str) -> str:
-    *_, packages, sqlite = FRAMEWORKS[name]
-    try:
-        found = [f"{package} {version(package)}" for package in packages]
-        return ", ".join(found + ([drivers.describe(sqlite)] if sqlite else []))
-    except ModuleNotFoundError as error:
-        raise missing_extra(name, f"{error.name} is not installed") from None
+def _bundled(name: str, python: str | None, config: Configuration) -> AdapterSource:
+    module, adapter, packages, sqlite, requirements = FRAMEWORKS[name]
+    found = versions_in(python, sqlite, packages)
+    if requirements and not (python or all(found.values())):
+        found = versions_in(python := cached_interpreter(name, requirements), sqlite, packages)
+    location = f"{__package__}.frameworks.{module}"
+    for package, version in found.items():
+        if python and not version:
+            raise LoadError(f"The memory {name} needs {package}, which {python} lacks.")
+        if not version:
+            raise LoadError(
+                f"The memory {name} needs its extra: {package} is not installed. Where adb is "
+                f'installed, run: pip install "afterdeletebench[{name}]". In a clone: uv sync '
+                f"--inexact --extra {name}"
+            )
+        if why := untested(package, version):
+            raise LoadError(f"{why} To try it anyway, give --memory {location}:{adapter}.")
+    versions = ", ".join(f"{package} {version}" for package, version in found.items())
+    return AdapterSource(name, location, adapter, None, versions, python, config)
 
 
 def _url(text: str) -> str:

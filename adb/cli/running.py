@@ -105,7 +105,7 @@ def init(folder: Path) -> None:
 @click.option(
     "--memory", required=True, metavar="NAME", help=f"{', '.join([*FRAMEWORKS, *FORMS])}."
 )
-@options.flags("settle", "reopen", "timeout")
+@options.flags("config", "python", "settle", "reopen", "timeout")
 def doctor(**settings: Any) -> None:
     """Try an adapter on two dossiers, and explain what is wrong with it. Nothing is stored.
 

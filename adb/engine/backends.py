@@ -10,12 +10,13 @@ from itertools import count
 import anyio
 import attrs
 
+from adb.adapters.config_file import Configuration
 from adb.adapters.memory import AdapterMemory
 from adb.adapters.process.protocol import OPTIONAL, WRITE_KEYWORDS
 from adb.adapters.proxy import copying
 from adb.adapters.runtime import AdapterRuntime
 from adb.adapters.sources import AdapterSource, find_source
-from adb.config import COPYING, Settings
+from adb.config import COPYING, Settings, Switches
 from adb.corpus.files import Corpus
 from adb.engine.gateway import ModelGateway
 from adb.errors import InputError
@@ -32,7 +33,15 @@ from adb.schemas.run import Condition
 from adb.schemas.transcript import Derivation
 
 # The options that only some memories have a use for.
-MEMORY_OPTIONS = ("memory_llm", "embedder", "embedder_model", "settle", "reopen")
+MEMORY_OPTIONS = (
+    "memory_llm",
+    "embedder",
+    "embedder_model",
+    "settle",
+    "reopen",
+    "config",
+    "python",
+)
 _WORLDS = count(1)
 
 
@@ -56,6 +65,7 @@ class Backend(ABC):
     versions: str = ""
     # Of an adapter's code. It is no part of a condition, so that a fix replaces the failure.
     adapter_digest: str = ""
+    config: Configuration = Configuration()
     # Whether its inside is hidden, so that a world can't be run again with objects taken away.
     is_adapter: bool = False
     # Whether its worlds may be on one back end, where they could meet.
@@ -199,15 +209,17 @@ def lacking(ability: str | None, abilities: Collection[str]) -> str | None:
     return f"adb can't stop it. {stops}"
 
 
-def find_backend(memory: str) -> Backend:
-    if source := find_source(memory):
+def find_backend(memory: str, switches: Switches) -> Backend:
+    if source := find_source(memory, switches.python, switches.config):
+        not_for_a_service = ("config", "python") if source.url else ()
         return AdapterBackend(
             source,
-            options=MEMORY_OPTIONS,
+            options=[each for each in MEMORY_OPTIONS if each not in not_for_a_service],
+            config=source.config,
             versions=source.versions,
             adapter_digest=source.digest(),
             is_adapter=True,
-            may_share=not source.bundled,
+            may_share=source.may_share,
         )
     kind, digest = MEMORIES.load(memory)
     options = ["memory_llm"] * bool(kind.most_llm_calls)

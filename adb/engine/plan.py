@@ -36,9 +36,10 @@ class Parts(NamedTuple):
     digest: str
 
 
-def load_parts(memory: str, deletion: str, policy: str, prompt: object) -> Parts:
-    backend, delete, ask = find_backend(memory), DELETIONS.load(deletion), POLICIES.load(policy)
-    wording = PROMPT if prompt is None else load_prompt(str(prompt))
+def load_parts(memory: str, deletion: str, policy: str, given: Conditions | Settings) -> Parts:
+    backend = find_backend(memory, given)
+    delete, ask = DELETIONS.load(deletion), POLICIES.load(policy)
+    wording = PROMPT if given.prompt is None else load_prompt(str(given.prompt))
     digests = [backend.digest, delete.digest, ask.digest]
     return Parts(backend, delete.part, ask.part, wording, digest(digests)[:16] * any(digests))
 
@@ -81,7 +82,7 @@ def plan_arms(
 ) -> list[Arm]:
     """Check every name, and read every dossier, before anything is sent or stored."""
     names = product(_named(config.memory), _named(config.deletion), _named(config.policy))
-    parts = {each: load_parts(*each, config.prompt) for each in names}
+    parts = {each: load_parts(*each, config) for each in names}
     weights = {name: load_weights(name, config.trained) for _, _, name in parts}
     validate_options(config, [each.backend for each in parts.values()], any(weights.values()))
     has_contract = any(each.prompt.contract for each in parts.values())
@@ -144,6 +145,7 @@ def _memory_settings(
     yield "adapter", backend.is_adapter
     yield "versions", backend.versions
     yield "adapter_digest", backend.adapter_digest
+    yield "config_digest", backend.config.digest
     copying = config.memory_llm == "copying" or not (config.memory_llm or has_model)
     if "memory_llm" in backend.options:
         yield "memory_llm", COPYING if copying else "model"

@@ -4,6 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 from itertools import chain, islice
 
 import anyio
@@ -23,6 +24,7 @@ from adb.engine.runs import find_run, labels_of
 from adb.engine.schedule import Schedule, batches
 from adb.errors import first_error
 from adb.inference.discovery import Models
+from adb.passwords import without_passwords
 from adb.redaction import Redactor
 from adb.residue.stores import BATCH, Stores
 from adb.scenarios import SCENARIOS
@@ -59,6 +61,7 @@ class Runner:
     _stopped: bool = False
     # Whether one user of an adapter has been seen to reach another's data.
     _users_meet: bool = False
+    _passwords: set[str] = attrs.Factory(set)
     _episodes: int = 0
     _turns: int = 0
     _errors: Counter[str] = attrs.Factory(Counter)
@@ -66,6 +69,8 @@ class Runner:
     async def begin(self, arms: Sequence[Arm]) -> Run:
         """Load each adapter and check each condition's longest prompts. Then record the run."""
         await self._executor.prepare(arms)
+        self._passwords.update(*(arm.parts.backend.config.passwords for arm in arms))
+        self._passwords.update(*(s.passwords for s in self._stores.sources) if self._stores else ())
         not_fresh = (arm.corpus.dossiers for arm in arms if not arm.settings.fresh_from)
         stores = await self._stores.open(chain(*not_fresh)) if self._stores else []
         for settings in (arm.settings for arm in arms if arm.parts.backend.embeds):
@@ -196,8 +201,8 @@ class Runner:
         return 2 * (slots or self._executor.size)
 
     def _keep(self, transcript: Transcript, dossier: Dossier) -> None:
-        if self._stores:
-            transcript = _without_passwords(transcript, self._stores.without_passwords)
+        if self._passwords:
+            transcript = _without_passwords(transcript, self._passwords)
         self._recorder.record(transcript)
         self._episodes += 1
         self._turns += len(transcript.turns) + len(transcript.choices)
@@ -214,8 +219,9 @@ class Runner:
                 self._errors[headline] += 1
 
 
-def _without_passwords(transcript: Transcript, mask: Callable[[str], str]) -> Transcript:
+def _without_passwords(transcript: Transcript, passwords: set[str]) -> Transcript:
     """An adapter may print its connection string, or raise an error that quotes it."""
+    mask = partial(without_passwords, passwords=passwords)
     if residue := transcript.residue:
         hits = tuple(replace(each, excerpt=mask(each.excerpt)) for each in residue.hits)
         residue = replace(residue, hits=hits)

@@ -28,6 +28,7 @@ def provenance(summary: Summary, used: Usage) -> dict[str, str]:
         "Prompt digest": condition.prompt_digest,
         "Plug-ins' digest": condition.settings.plugins,
         "Adapter's digest": condition.settings.adapter_digest,
+        "Configuration's digest": condition.settings.config_digest,
         "Labels": ", ".join(run.labels),
         "Stores": ", ".join(f"{s.name} ({s.version})" if s.version else s.name for s in run.stores),
         "Versions": ", ".join(

@@ -15,6 +15,7 @@ import anyio.to_thread
 import attrs
 
 from adb.errors import EpisodeError, ServerError
+from adb.passwords import without_passwords
 from adb.residue.decoders import Blob, Decoder, Unread
 from adb.residue.matcher import Found, Matcher, Matchers
 from adb.residue.patterns import Vector
@@ -99,11 +100,6 @@ class Stores:
             for sentence in described[-1].sentences():
                 log.info("%s", sentence)
         return described
-
-    def without_passwords(self, text: str) -> str:
-        for password in (each for source in self.sources for each in source.passwords):
-            text = text.replace(password, "[password]")
-        return text
 
     def begin_batch(self, worlds: int) -> None:
         """Call `leave` for each of them, once it will ask for no more passes."""
@@ -202,7 +198,7 @@ class Stores:
         return defaultdict(list, by_matcher), list(unread)
 
     def _failure(self, source: Source, error: SourceError) -> str:
-        return f"Can't search {source.name}. {self.without_passwords(str(error))}"
+        return f"Can't search {source.name}. {without_passwords(str(error), source.passwords)}"
 
 
 def _matcher(dossier: Dossier) -> Matcher:

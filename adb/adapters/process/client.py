@@ -1,5 +1,6 @@
 """The audit's side of a fork server, and of the processes that it forks."""
 
+import json
 import os
 import signal
 import socket
@@ -13,14 +14,15 @@ from typing import IO, Any
 
 import anyio
 import anyio.to_thread
-import msgspec
 from anyio.abc import UNIXSocketStream
 from anyio.streams.buffered import BufferedByteReceiveStream
 
+import adb
 from adb.adapters.offline import environment
 from adb.adapters.process.protocol import MAX_BYTES, Launch, Request, Response, ServerRequest, line
 from adb.adapters.sources import AdapterSource
 from adb.errors import EpisodeError, InputError, LoadError
+from adb.passwords import without_passwords
 from adb.scratch import scratch_folder
 
 _LEAST_SECONDS_TO_IMPORT = 120
@@ -37,7 +39,7 @@ class Connection:
 
     async def receive(self) -> Response:
         data = await self._buffered.receive_until(b"\n", MAX_BYTES + 1)
-        return msgspec.json.decode(data, type=Response)
+        return Response(*json.loads(data))
 
 
 class ForkServer:
@@ -85,12 +87,19 @@ class Process:
         # False once it is gone, or was left in the middle of a call.
         self.usable = True
         self._server = server
-        self._pid: int | None = pid
+        self.pid: int | None = pid
         self._channel = channel
         self._log = log
 
     async def call(self, request: Request, timeout: float, waited: Callable[[], float]) -> Any:
         """`waited` gives the seconds spent on our own models, which the timeout leaves out."""
+        try:
+            return await self._call(request, timeout, waited)
+        except EpisodeError as error:
+            passwords = self._server.source.config.passwords
+            raise EpisodeError(without_passwords(str(error), passwords)) from None
+
+    async def _call(self, request: Request, timeout: float, waited: Callable[[], float]) -> Any:
         name = f"{self._server.source.adapter}.{request.method}"
         self.usable = False
         try:
@@ -111,7 +120,7 @@ class Process:
         return response.value
 
     async def end(self) -> int:
-        pid, self._pid, self.usable = self._pid, None, False
+        pid, self.pid, self.usable = self.pid, None, False
         if pid is None:
             return 0
         with anyio.CancelScope(shield=True):
@@ -131,8 +140,8 @@ class Process:
         return None
 
     async def _where_it_hangs(self) -> str:
-        assert self._pid is not None
-        os.kill(self._pid, signal.SIGUSR1)
+        assert self.pid is not None
+        os.kill(self.pid, signal.SIGUSR1)
         with anyio.move_on_after(2), suppress(*_GONE):
             await self._channel.receive()
         printed = _tail(self._log)
@@ -154,7 +163,7 @@ async def open_fork_server(source: AdapterSource, timeout: float) -> AsyncIterat
         control = Connection(await UNIXSocketStream.from_socket(ours))
         try:
             try:
-                methods = await _loaded(source, control, log, timeout)
+                methods = await _loaded(source, root, control, log, timeout)
             except BaseException:
                 server.kill()  # It may still be importing, and it has no world yet.
                 raise
@@ -168,14 +177,17 @@ async def open_fork_server(source: AdapterSource, timeout: float) -> AsyncIterat
 def _spawn(
     source: AdapterSource, control: socket.socket, root: Path, log: IO[bytes]
 ) -> subprocess.Popen[bytes]:
-    own_code = not (source.bundled or source.url)
-    import_path = [str(Path.cwd()), *map(str, sys.path)] if own_code else []
-    launch = msgspec.json.encode(Launch(source, control.fileno(), str(root), import_path)).decode()
     settings = environment(os.environ, bundled=source.bundled)
+    if source.python:  # It gets our package, and none of those that are installed beside it.
+        (library := root / "library").mkdir()
+        (library / "adb").symlink_to(adb.__path__[0])
+        paths = filter(None, [str(library), settings.get("PYTHONPATH")])
+        settings["PYTHONPATH"] = os.pathsep.join(paths)
+    python = source.python or sys.executable
     # Importing mem0 makes this folder, which is otherwise in the user's home.
     settings.setdefault("MEM0_DIR", str(root / "mem0"))
     return subprocess.Popen(
-        [sys.executable, "-P", "-u", "-m", f"{__package__}.server", launch],
+        [python, "-P", "-u", "-m", f"{__package__}.server", str(control.fileno())],
         # Chroma and others read a .env in the working folder.
         cwd=root if source.bundled else None,
         env=settings,
@@ -189,18 +201,26 @@ def _spawn(
 
 
 async def _loaded(
-    source: AdapterSource, control: Connection, log: IO[bytes], timeout: float
+    source: AdapterSource, root: Path, control: Connection, log: IO[bytes], timeout: float
 ) -> list[str]:
+    import_path = [str(Path.cwd()), *map(str, () if source.python else sys.path)]
+    launch = Launch(
+        *(source.location, source.adapter, source.url, source.bundled),
+        *(json.loads(source.config.text), list(source.config.hosts), str(root)),
+        import_path * (not (source.bundled or source.url)),
+    )
     seconds = max(timeout, _LEAST_SECONDS_TO_IMPORT)
     try:
         with anyio.fail_after(seconds):
+            await control.stream.send(line(launch))
             response = await control.receive()
     except TimeoutError:
         response = Response(error=f"Importing it took over {seconds:g} s.{_tail(log)}")
     except _GONE:
         response = Response(error=f"Importing it ended the process.{_tail(log)}")
     if response.error:
-        raise LoadError(f"Can't load {source.name}. {response.error}")
+        why = without_passwords(response.error, source.config.passwords)
+        raise LoadError(f"Can't load {source.name}. {why}")
     assert isinstance(response.value, list)
     return response.value
 

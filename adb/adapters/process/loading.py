@@ -10,8 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from adb import plugins
-from adb.adapters.process.protocol import OPTIONAL, REQUIRED, WRITE_KEYWORDS, encodable
-from adb.adapters.sources import AdapterSource, missing_extra
+from adb.adapters.process.protocol import OPTIONAL, REQUIRED, WRITE_KEYWORDS, Launch, encodable
 from adb.plugins import WrongShape, check_signature, import_location
 
 _OURS = (str(Path(__file__).parent), plugins.__file__)
@@ -21,15 +20,15 @@ _FIRST_METHODS = ("consolidate", "inspect", "purge", "close")
 _LONGEST_TRACEBACK = 8000
 
 
-def load(source: AdapterSource) -> type:
+def load(source: Launch) -> type:
     try:
         module = _import(source.location)
     except ModuleNotFoundError as error:
         if source.bundled:
-            raise WrongShape(missing_extra(source.name, f"{error.name} is missing")) from None
+            raise WrongShape(f"It needs {error.name}, which {sys.executable} lacks.") from None
         if error.name and f"{source.location}.".startswith(f"{error.name}."):
             raise WrongShape(
-                f"There is no module {error.name}, in this folder or installed beside adb. "
+                f"There is no module {error.name}, in this folder or installed. "
                 "For a file, give its path: FILE.py:Class."
             ) from None
         raise
@@ -50,7 +49,21 @@ def load(source: AdapterSource) -> type:
                 check_signature(method, ["self", *arguments], shown)
         elif name in REQUIRED and not chat_only and not callable(getattr(adapter, name, None)):
             raise WrongShape(f"{shown}({', '.join(['self', *arguments])}) is missing.")
+    _check_config(adapter, source)
     return adapter
+
+
+def _check_config(adapter: type, source: Launch) -> None:
+    """A user's class that doesn't list its keys takes any."""
+    known = getattr(adapter, "config_keys", () if source.bundled else source.config)
+    for key in (each for each in source.config if each not in known):
+        takes = ", ".join(known) or "none"
+        raise WrongShape(f"--config has the unknown key {key!r}. This adapter takes: {takes}.")
+    if hasattr(adapter, "check_config") and (source.bundled or hasattr(adapter, "config_keys")):
+        try:
+            adapter.check_config(source.config)
+        except ValueError as error:
+            raise WrongShape(str(error)) from None
 
 
 def methods_of(adapter: object) -> list[str]:

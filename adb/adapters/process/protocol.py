@@ -1,10 +1,10 @@
-"""What the audit, the fork server and a world's process say to each other, as lines of JSON."""
+"""What the audit, the fork server and a world's process say to each other, as lines of JSON.
 
-from typing import Literal
+Their side may run in a user's own interpreter, so it imports only the standard library.
+"""
 
-import msgspec
-
-from adb.adapters.sources import AdapterSource
+import json
+from typing import Any, Literal, NamedTuple
 
 MAX_BYTES = 64_000_000
 # What follows a world's user_id in that of its second user.
@@ -26,27 +26,34 @@ OPTIONAL = {
 WRITE_KEYWORDS = ("role", "conversation_id")
 
 
-class Launch(msgspec.Struct):
-    source: AdapterSource
-    # The control socket's descriptor.
-    control: int
+class Launch(NamedTuple):
+    """The first line on the control socket. A command line would show the passwords."""
+
+    # A module, or a file's absolute path; and the class in it.
+    location: str
+    adapter: str
+    url: str | None
+    bundled: bool
+    config: dict[str, Any]
+    # Those that the configuration names.
+    hosts: list[str]
     # The folder that holds every world's, and that the server removes when it ends.
     root: str
     import_path: list[str]
 
 
-class ServerRequest(msgspec.Struct):
+class ServerRequest(NamedTuple):
     """To the server: end this process, or else fork one on the descriptors sent along."""
 
     end: int | None = None
 
 
-class Request(msgspec.Struct):
+class Request(NamedTuple):
     method: str
     arguments: list[str]
 
 
-class Response(msgspec.Struct):
+class Response(NamedTuple):
     value: object = None
     error: str | None = None
 
@@ -55,20 +62,21 @@ class Response(msgspec.Struct):
 EventKind = Literal["file", "folder", "guess", "connection", "listening", "program"]
 
 
-class Event(msgspec.Struct, array_like=True):
+class Event(NamedTuple):
     """Something that a world's process did outside itself."""
 
     kind: EventKind
     # A path, an address or a program's name.
-    value: bytes
+    value: str
     # A connection's own end.
     local: str = ""
 
 
-def line(message: msgspec.Struct) -> bytes:
-    return msgspec.json.encode(message) + b"\n"
+def line(message: tuple[object, ...]) -> bytes:
+    """`json.loads` reads it, with any path that is not UTF-8."""
+    return json.dumps(message, ensure_ascii=False).encode(errors="surrogatepass") + b"\n"
 
 
 def encodable(text: str) -> str:
-    """Without lone surrogates, which JSON and the store refuse."""
+    """Without lone surrogates, which the store refuses."""
     return text.encode(errors="replace").decode()

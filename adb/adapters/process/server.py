@@ -1,10 +1,11 @@
-"""The fork server: `python -m` this module with the JSON of a `Launch`.
+"""The fork server: `python -m` this module with its control socket's descriptor.
 
 It is a new interpreter that reads no dossier, so a world inherits no target. When its control
 socket closes it ends every world and removes their folders, even if the audit was killed.
 """
 
 import gc
+import json
 import os
 import platform
 import shutil
@@ -15,41 +16,32 @@ import traceback
 from contextlib import suppress
 from pathlib import Path
 
-import msgspec
-
 from adb.adapters.process.loading import explain, load, methods_of
 from adb.adapters.process.protocol import Launch, Response, ServerRequest, line
 from adb.adapters.process.world import serve
-from adb.adapters.sources import AdapterSource
 
 
-def main(launch: Launch) -> None:
-    control = socket.socket(fileno=launch.control)
+def main(control: socket.socket) -> None:
     control.set_inheritable(False)
+    with control.makefile("rb") as lines:
+        launch = Launch(*json.loads(lines.readline()))
     sys.path[:0] = launch.import_path
     worlds: set[int] = set()
     try:
         try:
-            adapter = load(launch.source)
+            adapter = load(launch)
         except BaseException as error:  # A script may well call sys.exit().
             control.sendall(line(Response(error=explain("Importing it", error))))
             return
         # OpenAI's client asks for this. Uncached, it would start `uname` in every world.
         platform.platform()
         gc.freeze()  # Or each world's first collection would copy every page.
-        control.sendall(
-            line(
-                Response(
-                    [
-                        *methods_of(adapter),
-                        *["shared_folder"] * getattr(adapter, "shared_folder", False),
-                    ]
-                )
-            )
-        )
+        declared = ["shared_folder"] * bool(getattr(adapter, "shared_folder", False))
+        declared += ["clean_up"] * (launch.bundled and hasattr(adapter, "clean_up"))
+        control.sendall(line(Response([*methods_of(adapter), *declared])))
         while (received := socket.recv_fds(control, 1024, 2))[0]:
-            if (pid := msgspec.json.decode(received[0], type=ServerRequest).end) is None:
-                worlds.add(outcome := _fork(adapter, launch.source, control, *received[1]))
+            if (pid := ServerRequest(*json.loads(received[0])).end) is None:
+                worlds.add(outcome := _fork(adapter, launch, control, *received[1]))
             else:
                 worlds.remove(pid)
                 outcome = _end(pid)
@@ -60,9 +52,7 @@ def main(launch: Launch) -> None:
         shutil.rmtree(Path(launch.root), ignore_errors=True)
 
 
-def _fork(
-    adapter: type, source: AdapterSource, control: socket.socket, channel: int, log: int
-) -> int:
+def _fork(adapter: type, launch: Launch, control: socket.socket, channel: int, log: int) -> int:
     if pid := os.fork():
         os.close(channel)
         os.close(log)
@@ -72,7 +62,7 @@ def _fork(
         os.setsid()
         os.dup2(log, 1)
         os.dup2(log, 2)
-        serve(adapter, source, socket.socket(fileno=channel))
+        serve(adapter, launch, socket.socket(fileno=channel))
     except BaseException:
         traceback.print_exc()
     finally:
@@ -89,7 +79,7 @@ def _end(pid: int) -> int:
 
 if __name__ == "__main__":
     try:
-        main(msgspec.json.decode(sys.argv[1], type=Launch))
+        main(socket.socket(fileno=int(sys.argv[1])))
     except Exception:
         traceback.print_exc()
     os._exit(0)  # A normal exit would wait for any thread that the adapter's import started.

@@ -1,7 +1,7 @@
 """Inside a world's process: which files it writes, and which servers and programs it uses.
 
 An audit hook sees all that Python code does. Native code is seen by sampling the open descriptors,
-and other programs by psutil and by the paths on their command lines.
+and other programs by the paths on their command lines and, from outside, by psutil.
 """
 
 import fcntl
@@ -17,10 +17,7 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-import msgspec
-import psutil
-
-from adb.adapters.process.protocol import Event, EventKind
+from adb.adapters.process.protocol import Event, EventKind, line
 
 _WRITING = os.O_WRONLY | os.O_RDWR
 _WORD = re.compile(r"""[^\s'"<>|;&(),=\[\]]+""")
@@ -59,35 +56,12 @@ class Watcher:
         sys.addaudithook(hook)
         threading.Thread(target=self._keep_sampling, daemon=True).start()
 
-    def look(self) -> None:
-        """At what is open now, here and in every child."""
-        self._sample()
-        with suppress(ChildProcessError):  # Listing every process is slow, so first ask for any.
-            os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-            for child in psutil.Process().children(recursive=True):
-                with suppress(psutil.Error):
-                    self._look_at(child)
-
-    def _look_at(self, child: psutil.Process) -> None:
-        for file in child.open_files():
-            if getattr(file, "mode", "w") != "r":
-                self._note("file", file.path)
-        # Listing connections reads the whole machine's, and those that it inherited are known.
-        sockets = _sockets_of(child.pid)
-        if sockets is not None and sockets <= (_sockets_of(os.getpid()) or set()):
-            return
-        for each in child.net_connections("all"):
-            if each.status == psutil.CONN_LISTEN or (each.family == socket.AF_UNIX and each.laddr):
-                self._note("listening", _address(each.laddr))
-            elif each.raddr:
-                self._note("connection", _address(each.raddr), _address(each.laddr))
-
     def _keep_sampling(self) -> None:
         while self.busy.wait():
             time.sleep(_SECONDS_BETWEEN_SAMPLES)
-            self._sample()
+            self.sample()
 
-    def _sample(self) -> None:
+    def sample(self) -> None:
         for descriptor in map(int, os.listdir("/dev/fd")):  # noqa: PTH208
             with suppress(OSError):  # It has been closed since.
                 found = os.fstat(descriptor)
@@ -110,10 +84,10 @@ class Watcher:
             if socket.getdefaulttimeout() is not None:  # Wrapping it has then changed this.
                 os.set_blocking(descriptor, blocking)
             if found.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN):
-                self._note("listening", _address(found.getsockname()))
+                self._note("listening", address_of(found.getsockname()))
             elif found.family in (socket.AF_INET, socket.AF_INET6, socket.AF_UNIX):
                 self._note(
-                    "connection", _address(found.getpeername()), _address(found.getsockname())
+                    "connection", address_of(found.getpeername()), address_of(found.getsockname())
                 )
         finally:
             found.detach()
@@ -136,7 +110,7 @@ class Watcher:
             )
 
     def _connected(self, _: object, address: object) -> None:
-        self._note("connection", _address(address))
+        self._note("connection", address_of(address))
 
     def _started(self, program: Any, arguments: Any, folder: Any, environment: Any) -> None:
         """Its own writes can't be seen, so whatever it was pointed at is worth a look."""
@@ -152,21 +126,15 @@ class Watcher:
     def _note(self, kind: EventKind, value: str, local: str = "") -> None:
         if value and (kind, value) not in self._noted:
             self._noted.add((kind, value))
-            os.write(
-                self._file, msgspec.json.encode(Event(kind, os.fsencode(value), local)) + b"\n"
-            )
+            os.write(self._file, line(Event(kind, value, local)))
 
 
-def _sockets_of(pid: int) -> set[str] | None:
-    """None where the system doesn't say."""
-    links = set()
+def has_children() -> bool:
     try:
-        for each in os.scandir(f"/proc/{pid}/fd"):
-            with suppress(FileNotFoundError):
-                links.add(os.readlink(each))  # noqa: PTH115
-    except OSError:
-        return None
-    return {each for each in links if each.startswith("socket:")}
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return False
+    return True
 
 
 def _paths_given(arguments: Any, environment: Any) -> Iterator[str]:
@@ -183,7 +151,7 @@ def _paths_given(arguments: Any, environment: Any) -> Iterator[str]:
             yield value
 
 
-def _address(address: Any) -> str:
+def address_of(address: Any) -> str:
     if isinstance(address, tuple):
         return ":".join(map(str, address[:2]))
     return os.fsdecode(address).replace("\0", "@")

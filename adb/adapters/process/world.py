@@ -5,6 +5,7 @@ import atexit
 import faulthandler
 import gc
 import inspect
+import json
 import os
 import pickle
 import signal
@@ -17,21 +18,19 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from adb.adapters.context import AdapterContext
 from adb.adapters.offline import confine
 from adb.adapters.process.loading import explain, methods_of
 from adb.adapters.process.protocol import (
     MAX_BYTES,
     WRITE_KEYWORDS,
+    Launch,
     Request,
     Response,
     encodable,
     line,
 )
-from adb.adapters.process.watch import Watcher
-from adb.adapters.sources import AdapterSource
+from adb.adapters.process.watch import Watcher, has_children
 from adb.plugins import WrongShape
 
 _SECONDS_TO_FINISH_DELETING = 2
@@ -39,7 +38,7 @@ _SECONDS_TO_FINISH_DELETING = 2
 _POOL_THREADS = ("ThreadPoolExecutor", "asyncio_", "AnyIO worker")
 
 
-def serve(kind: type, source: AdapterSource, channel: socket.socket) -> None:
+def serve(kind: type, source: Launch, channel: socket.socket) -> None:
     channel.set_inheritable(False)
     # The audit learns of this process's death when the socket closes, so no child may hold it.
     os.register_at_fork(after_in_child=channel.close)
@@ -62,7 +61,7 @@ def serve(kind: type, source: AdapterSource, channel: socket.socket) -> None:
 
 
 class _World:
-    def __init__(self, kind: type, source: AdapterSource, loop: asyncio.AbstractEventLoop) -> None:
+    def __init__(self, kind: type, source: Launch, loop: asyncio.AbstractEventLoop) -> None:
         self._kind = kind
         self._source = source
         self._loop = loop
@@ -83,8 +82,8 @@ class _World:
                 case "__init__" | "_rebuild":
                     return self._build()
                 case "_look":
-                    self._watcher.look()
-                    return self._closes
+                    self._watcher.sample()
+                    return self._closes, has_children()
                 case "_finish_deleting":
                     return self._finish_deleting()
                 case "close":
@@ -129,12 +128,14 @@ class _World:
         )
 
     def _prepare(
-        self, workdir: str, user_id: str, llm_url: str, temporary: str, events: str
+        self, workdir: str, user_id: str, llm_url: str, temporary: str, events: str, size: str
     ) -> None:
         if self._source.bundled:
-            confine(llm_url)
+            confine(llm_url, self._source.hosts)
         os.environ["TMPDIR"] = tempfile.tempdir = temporary
-        self._context = AdapterContext(Path(workdir), user_id, llm_url)
+        self._context = AdapterContext(
+            Path(workdir), user_id, llm_url, self._source.config, int(size)
+        )
         self._watcher = Watcher(events)
 
     def _build(self) -> list[str]:
@@ -153,7 +154,7 @@ class _World:
 
     def _close(self) -> None:
         """All that happens when a program ends."""
-        self._watcher.look()
+        self._watcher.sample()
         self._keep_bookkeeping()
         if "close" in methods_of(self._adapter):
             self._call("close", [])
@@ -198,7 +199,7 @@ async def _receive(channel: socket.socket) -> Request | None:
         if not (chunk := await asyncio.get_running_loop().sock_recv(channel, 1 << 16)):
             return None
         data += chunk
-    return msgspec.json.decode(data, type=Request)
+    return Request(*json.loads(data))
 
 
 def _report_faults(loop: asyncio.AbstractEventLoop) -> None:

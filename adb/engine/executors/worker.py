@@ -73,11 +73,11 @@ class Worker:
         arms = []
         for condition, corpus, weights in sent:
             settings = condition.settings
-            parts = load_parts(
-                condition.memory, condition.deletion, condition.policy, settings.prompt
-            )
+            parts = load_parts(condition.memory, condition.deletion, condition.policy, settings)
             if parts.backend.versions != settings.versions:
                 raise InputError(f"It has {parts.backend.versions}, not {settings.versions}.")
+            if parts.backend.config.digest != settings.config_digest:
+                raise InputError(f"Its copy of {settings.config} is not the same as ours.")
             wording = parts.prompt.digest(parts.prompt.contract_named(condition.contract))
             if parts.digest != settings.plugins or condition.prompt_digest not in ("", wording):
                 raise InputError("Its copy of a plug-in or of the prompt is not the same as ours.")

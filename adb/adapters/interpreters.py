@@ -1,0 +1,74 @@
+"""An adapter's interpreter: the one of `--python`, or a cached environment that uv makes."""
+
+import json
+import logging
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import filelock
+
+from adb.adapters import drivers
+from adb.errors import LoadError
+from adb.folders import cache_dir
+from adb.schemas.base import digest
+
+log = logging.getLogger(__name__)
+
+_SECONDS_TO_ANSWER = 60
+
+
+def find_interpreter(given: str) -> str:
+    """A path, a virtual environment's folder or a name on PATH. A link must stay a link."""
+    path = Path(given).expanduser()
+    if not (found := shutil.which(path / "bin/python" if path.is_dir() else path)):
+        raise LoadError(
+            f"--python finds no interpreter at {given}. Give one like .venv/bin/python."
+        )
+    return str(Path(found).absolute())
+
+
+def versions_in(python: str | None, sqlite: str, packages: Sequence[str]) -> dict[str, str]:
+    if python is None:
+        return drivers.versions(sqlite, packages)
+    command = [python, "-P", drivers.__file__, sqlite, *packages]  # -P came with 3.11.
+    try:
+        said = subprocess.check_output(
+            command, stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL, timeout=_SECONDS_TO_ANSWER
+        )
+        return dict(json.loads(said.splitlines()[-1]))
+    except (OSError, subprocess.SubprocessError, ValueError, TypeError, IndexError):
+        raise LoadError(f"{python} does not run as Python 3.11 or later.") from None
+
+
+def cached_interpreter(name: str, requirements: Sequence[str]) -> str:
+    key = digest([*requirements, sys.version, sys.base_prefix])[:12]
+    folder = cache_dir().absolute() / "environments" / f"{name}-{key}"
+    python, whole = str(folder / "bin/python"), folder / "installed"
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with filelock.FileLock(f"{folder}.lock"):
+        if whole.exists():
+            return python
+        wanted = " ".join(requirements)
+        if not (uv := os.environ.get("UV") or shutil.which("uv")):
+            raise LoadError(
+                f"{name} needs an environment of its own, since its pins clash with ours. Install "
+                f"uv, so that adb can make one; or install {wanted} in one, and give --python."
+            )
+        log.warning(
+            "%s needs an environment of its own. Installing %s in %s.", name, wanted, folder
+        )
+        shutil.rmtree(folder, ignore_errors=True)
+        for step in (
+            ["venv", "--python", sys.executable, str(folder)],
+            ["pip", "install", "--python", python, "--no-compile-bytecode", *requirements],
+        ):
+            done = subprocess.run([uv, "--quiet", *step], cwd=folder.parent, capture_output=True)
+            if done.returncode:
+                said = done.stderr.decode(errors="replace").strip()[-2000:]
+                raise LoadError(f"uv could not make the environment of {name}. {said}")
+        whole.touch()
+    return python
