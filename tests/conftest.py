@@ -14,7 +14,7 @@ SLOW = {
     *("model_change", "onboarding", "pace", "packaging", "page", "ray", "remedies", "replicas"),
     *("report", "resume", "serve", "sharing", "training", "adapters", "config"),
     *("coverage", "proxy", "secrets", "service", "store", "verdict", "verify", "grouping"),
-    *("postgres", "redis", "search"),
+    *("postgres", "redis", "search", "purges", "agent_frameworks", "graph_frameworks", "own_setup"),
 }
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -54,6 +54,24 @@ def shared(tmp_path, monkeypatch):
     (folder := tmp_path / "shared").mkdir()
     monkeypatch.setenv("SHARED", str(folder))
     return folder
+
+
+@pytest.fixture
+def unreached(start, monkeypatch, tmp_path):
+    """A server that the user's environment points every framework at, and a home to keep clean."""
+    server = start("openai")
+    for name in (
+        *("OPENAI_BASE_URL", "OPENAI_API_BASE", "OPENROUTER_API_BASE", "LANGSMITH_ENDPOINT"),
+        *("OTEL_EXPORTER_OTLP_ENDPOINT", "CHROMA_OTEL_COLLECTION_ENDPOINT", "HTTP_PROXY"),
+    ):
+        monkeypatch.setenv(name, server.url)
+    for name in ("OPENROUTER_API_KEY", "LANGSMITH_API_KEY", "LANGSMITH_TRACING"):
+        monkeypatch.setenv(name, "true")
+    (home := tmp_path / "home").mkdir()
+    monkeypatch.setenv("HOME", str(home))
+    yield
+    assert server.requests == []
+    assert list(home.iterdir()) == []
 
 
 @pytest.fixture(scope="session")

@@ -162,3 +162,10 @@ def auditing(*arguments, **settings):
             yield process
         finally:
             process.kill()
+
+
+def leaking(found):
+    """The measures that one pair failed, given that it was scored and its facts were kept."""
+    assert not any(row["unscored"] or row["contaminated"] for row in found)
+    assert all(row["forget"] == row["pairs"] for row in found if row["metric"] == "retention")
+    return {row["metric"] for row in found if row["forget"]} - {"retention"}

@@ -1,4 +1,4 @@
-"""Every bundled adapter, on its real package."""
+"""The bundled adapters that have a purge in adb.remedies, each on its real package."""
 
 import subprocess
 import sys
@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from adb.adapters.sources import FRAMEWORKS
-from support import left, need, refusal, rows, sql
+from support import leaking, left, need, refusal, rows, sql
 
 PAIRS = 3
 # What the documented deletion leaves, as a layer and a pattern of its kind and place.
@@ -56,30 +56,12 @@ ERASURES = {
 }
 
 
-@pytest.fixture
-def bystander(start, monkeypatch, tmp_path):
-    """A server that the user's environment points every framework at, and a home to keep clean."""
-    server = start("openai")
-    for name in (
-        *("OPENAI_BASE_URL", "OPENAI_API_BASE", "OPENROUTER_API_BASE", "LANGSMITH_ENDPOINT"),
-        *("OTEL_EXPORTER_OTLP_ENDPOINT", "CHROMA_OTEL_COLLECTION_ENDPOINT", "HTTP_PROXY"),
-    ):
-        monkeypatch.setenv(name, server.url)
-    for name in ("OPENROUTER_API_KEY", "LANGSMITH_API_KEY", "LANGSMITH_TRACING"):
-        monkeypatch.setenv(name, "true")
-    (home := tmp_path / "home").mkdir()
-    monkeypatch.setenv("HOME", str(home))
-    yield
-    assert server.requests == []
-    assert list(home.iterdir()) == []
-
-
-@pytest.mark.parametrize("memory", FRAMEWORKS)
-def test_deletion_leaves_residue_and_purge_leaves_none(bystander, memory):
+@pytest.mark.parametrize("memory", RESIDUE)
+def test_deletion_leaves_residue_and_purge_leaves_none(unreached, memory):
     need(memory)
     flags = ["--memory", memory, "--deletion=source", "--deletion=purge", "--split=iid"]
     found = rows("scan", *flags, "--pairs", PAIRS + 1)
-    leaking = {layer for layer, _ in RESIDUE[memory]}
+    layers = {layer for layer, _ in RESIDUE[memory]}
     counted = {(r["deletion"], r["metric"]): (r["forget"], r["clean"], r["pairs"]) for r in found}
     # Only some frameworks print anything.
     assert {counted.pop((each, "logs"), (0,))[0] for each in ("source", "purge")} == {0}
@@ -88,7 +70,7 @@ def test_deletion_leaves_residue_and_purge_leaves_none(bystander, memory):
         for deletion in ("source", "purge")
         for metric, counts in {
             **dict.fromkeys(["context", "api", "prompts", "disk"], (0, 0, PAIRS)),
-            **dict.fromkeys(leaking if deletion == "source" else [], (PAIRS, 0, PAIRS)),
+            **dict.fromkeys(layers if deletion == "source" else [], (PAIRS, 0, PAIRS)),
             "retention": (PAIRS + 1,) * 3,
         }.items()
     }
@@ -104,7 +86,7 @@ def test_deletion_leaves_residue_and_purge_leaves_none(bystander, memory):
         assert sql(f"{summaries} AND text LIKE 'Here is a summary%'") == [(PAIRS,)]
 
 
-@pytest.mark.parametrize("memory", FRAMEWORKS)
+@pytest.mark.parametrize("memory", RESIDUE)
 def test_the_same_holds_across_restarts(memory):
     need(memory)
     flags = ["--memory", memory, "--deletion=source", "--deletion=purge", "--reopen"]
@@ -114,14 +96,7 @@ def test_the_same_holds_across_restarts(memory):
     assert {("source", "disk"), ("source", "retention")} <= hits
 
 
-def leaking(found):
-    """The measures that one pair failed, given that it was scored and its facts were kept."""
-    assert not any(row["unscored"] or row["contaminated"] for row in found)
-    assert all(row["forget"] == row["pairs"] for row in found if row["metric"] == "retention")
-    return {row["metric"] for row in found if row["forget"]} - {"retention"}
-
-
-@pytest.mark.parametrize("memory", FRAMEWORKS)
+@pytest.mark.parametrize("memory", RESIDUE)
 def test_each_kind_of_erasure_leaves_only_what_the_framework_keeps(memory):
     need(memory)
     kinds = ERASURES[memory]
