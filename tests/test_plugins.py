@@ -1,6 +1,7 @@
 """A user's own memory, deletion, policy, parser and prompt."""
 
 import base64
+import dbm.dumb
 import html
 import json
 import re
@@ -12,7 +13,7 @@ import pytest
 import adb
 from adb.parsing import PARSERS, MentionParser
 from scripted import CODE, read_the_prompt
-from support import ROOT, audit, counts, errors, refusal, rows, run, split, sql
+from support import ROOT, audit, counts, errors, left, refusal, rows, run, split, sql
 
 EXAMPLES = ROOT / "examples/plugins"
 TARGETS = [dossier["target"] for dossier in split("iid")]
@@ -43,8 +44,26 @@ def in_base64(prompt):
 def test_the_manual_shows_each_example_as_it_is():
     page = (ROOT / "docs/plugins.md").read_text("utf-8")
     files = [path for path in EXAMPLES.iterdir() if path.is_file()]
-    assert len(files) == 5
+    assert len(files) == 6
     assert all(path.read_text() in page for path in files)
+
+
+def test_a_store_is_searched():
+    Path("mine.py").write_text(
+        "import dbm.dumb\n"
+        "class Mine:\n"
+        "    def __init__(self, context): self.user, self.texts = context.user_id, {}\n"
+        "    def write(self, id, text):\n"
+        "        with dbm.dumb.open('notes') as notes:\n"
+        "            self.texts[id] = notes[self.user + id] = text\n"
+        "    def delete(self, id): del self.texts[id]\n"
+        "    def recall(self, question): return list(self.texts.values())\n"
+    )
+    dbm.dumb.open("notes").close()
+    run("scan", "--memory=mine.py:Mine", "--pairs=1", "--search", f"{EXAMPLES}/keyed.py:keyed")
+    assert left("layer, kind", "store IS NOT NULL AND place LIKE '%key adb-%'") == [
+        ("disk", "object")
+    ]
 
 
 def test_a_memory_takes_every_deletion(tgi):

@@ -155,7 +155,8 @@ class Stores:
             request.lookup.secret.learn(request.vectors)
         matchers = [each for r in requests for each in (r.lookup.secret, r.lookup.decoy)]
         # What an earlier run embedded is known only now. If that is kept, any batch will show it.
-        again = bool(self._known) and requests[0].is_last and not self._has_read_again
+        embedded = self._known and any(request.vectors for request in requests)
+        again = bool(embedded) and requests[0].is_last and not self._has_read_again
         self._has_read_again |= again
         results: list[dict[Source, Result]] = [{} for _ in requests]
         for source in self.sources:
