@@ -1,6 +1,10 @@
 """What the bundled adapters share."""
 
+import fcntl
 import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import httpcore  # noqa: F401  # It loads lazily, which would cost every world.
@@ -34,6 +38,17 @@ def http_clients(sync_name: str, async_name: str) -> dict[str, Any]:
     }
 
 
+@contextmanager
+def one_world_at_a_time(context: AdapterContext) -> Iterator[None]:
+    """Two that make the same table on a server would clash."""
+    folder = os.open(context.workdir.parent, os.O_RDONLY)
+    try:
+        fcntl.flock(folder, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(folder)
+
+
 class Index:
     """The ids that an application keeps beside its memory. It holds no text, and is in a file."""
 
@@ -59,11 +74,12 @@ class Index:
 
 
 class Embedder:
-    def __init__(self, context: AdapterContext) -> None:
+    def __init__(self, context: AdapterContext, size: int | None = None) -> None:
+        self._asked = {"model": MODEL, "dimensions": size}
         self._client = httpx.Client(base_url=context.llm_url, timeout=None, verify=False)
 
     def __call__(self, texts: list[str]) -> list[Any]:
-        response = self._client.post("embeddings", json={"model": MODEL, "input": list(texts)})
+        response = self._client.post("embeddings", json=self._asked | {"input": list(texts)})
         return [each["embedding"] for each in response.raise_for_status().json()["data"]]
 
     def dimensions(self) -> int:

@@ -4,6 +4,7 @@ Each conversation is a thread.
 """
 
 import sqlite3
+from collections.abc import Mapping
 from typing import Any
 
 import openai.resources  # noqa: F401
@@ -14,6 +15,7 @@ from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.sqlite import SqliteSaver
 
 from adb.adapters.context import AGENT_INSTRUCTION, AdapterContext
+from adb.adapters.frameworks import langgraph_postgres as postgres
 from adb.adapters.frameworks.common import (
     MODEL,
     REPLY_TOKENS,
@@ -22,6 +24,7 @@ from adb.adapters.frameworks.common import (
     Index,
     client_settings,
     http_clients,
+    one_world_at_a_time,
 )
 from adb.errors import InputError
 from adb.remedies.langgraph import purge
@@ -33,13 +36,15 @@ ChatOpenAI(model=MODEL, api_key=MODEL)  # The first one loads much, which would 
 
 class LangGraph:
     shared_folder = True
+    config_keys = postgres.KEYS
+
+    @classmethod
+    def check_config(cls, config: Mapping[str, Any]) -> None:
+        postgres.check(config, "langgraph.checkpoint.postgres")
 
     def __init__(self, context: AdapterContext) -> None:
         self._index = Index(context)
-        self._connection = sqlite3.connect(
-            context.workdir / "checkpoints.db", check_same_thread=False
-        )
-        saver = SqliteSaver(self._connection)
+        saver = _saver(context)
         llm = ChatOpenAI(
             model=MODEL,
             **client_settings(context),
@@ -114,8 +119,12 @@ class LangGraph:
             for each in self._agent.get_state_history(_thread(id))
         }
 
+    def clean_up(self) -> None:
+        for id in set(map(self._conversation, self._index.records)):
+            self.delete_conversation(id)
+
     def close(self) -> None:
-        self._connection.close()
+        self._agent.checkpointer.conn.close()
 
     def _conversation(self, record_id: str) -> str:
         return str(self._index.records[record_id]["conversation"])
@@ -137,6 +146,18 @@ class LangGraph:
             return ids[at - 1 : at + 1]
         after = messages[at + 1 : at + 2] if messages[at].type == "human" else []
         return [record_id, *(each.id for each in after if each.type == "ai")]
+
+
+def _saver(context: AdapterContext) -> Any:
+    if not postgres.address(context.config):
+        path = context.workdir / "checkpoints.db"
+        return SqliteSaver(sqlite3.connect(path, check_same_thread=False))
+    from langgraph.checkpoint.postgres import PostgresSaver
+
+    saver = PostgresSaver(postgres.connect(context.config))
+    with one_world_at_a_time(context):
+        saver.setup()
+    return saver
 
 
 def _thread(conversation_id: str) -> dict[str, Any]:

@@ -1,34 +1,51 @@
-"""`mem0`: an LLM extracts memories into a local Qdrant. Deletion is `delete(memory_id)`."""
+"""`mem0`: an LLM extracts memories into a vector store. Deletion is `delete(memory_id)`."""
 
+import copy
+from collections.abc import Mapping
+from contextlib import nullcontext
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 from typing import Any
 
 import openai.resources  # noqa: F401  # These four load lazily, which would cost every world.
+import pydantic
 from mem0 import Memory
+from mem0.configs.base import MemoryConfig
 
 from adb.adapters.context import AdapterContext
-from adb.adapters.frameworks.common import MODEL, SMALL_TALK, TOP_K, Embedder, Index
+from adb.adapters.frameworks.common import MODEL, SMALL_TALK, TOP_K, Index, one_world_at_a_time
 from adb.remedies.mem0 import purge
+
+_PARTS = ("vector_store", "llm", "embedder")
+_SERVER_KEYS = {"host", "url", "api_key"}
 
 
 class Mem0:
+    config_keys = (*_PARTS, "reranker", "history_db_path", "custom_instructions", "version")
+
+    @classmethod
+    def check_config(cls, config: Mapping[str, Any]) -> None:
+        for part in config.keys() & _PARTS:
+            given = config[part]
+            for key in set(given) - {"provider", "config"} if isinstance(given, dict) else [given]:
+                raise ValueError(
+                    f"--config has the unknown key {key!r} in {part}. It takes: provider, config."
+                )
+        try:
+            MemoryConfig(**copy.deepcopy(config))
+        except pydantic.ValidationError as error:  # Its whole message quotes the settings.
+            first = error.errors()[0]
+            where = ".".join(map(str, first["loc"]))
+            raise ValueError(f"mem0 refuses {where} of --config. {first['msg']}") from None
+        except ImportError as error:
+            raise ValueError(f"That vector store needs a package. {error}") from None
+
     def __init__(self, context: AdapterContext) -> None:
         self._user_id = context.user_id
-        endpoint = {"model": MODEL, "api_key": MODEL, "openai_base_url": context.llm_url}
-        vectors = {
-            "path": str(context.workdir / "qdrant"),
-            "collection_name": "memories",
-            "embedding_model_dims": Embedder(context).dimensions(),
-            "on_disk": True,
-        }
-        self._memory = Memory.from_config(
-            {
-                "llm": {"provider": "openai", "config": endpoint},
-                "embedder": {"provider": "openai", "config": endpoint},
-                "vector_store": {"provider": "qdrant", "config": vectors},
-                "history_db_path": str(context.workdir / "history.db"),
-            }
-        )
+        with one_world_at_a_time(context) if context.config else nullcontext():
+            self._memory = Memory.from_config(_settings(context))
+            if context.config:  # Some stores make their table on first use.
+                self._memory.get_all(filters={"user_id": self._user_id})
         self._index = Index(context)
 
     def write(self, record_id: str, text: str, role: str, conversation_id: str) -> None:
@@ -82,9 +99,16 @@ class Mem0:
                 places[place] = "\n".join(filter(None, texts))
         return places | {f"entity {n}": text for n, text in enumerate(self._entities(), 1)}
 
+    def clean_up(self) -> None:
+        if self._entities():
+            self._memory.entity_store  # noqa: B018  # Until it is read, no entity is deleted.
+        self.delete_user()
+
     def close(self) -> None:
         self._memory.close()
-        self._memory.vector_store.client.close()
+        for name in ("client", "connection_pool"):
+            if close := getattr(getattr(self._memory.vector_store, name, None), "close", None):
+                close()
 
     def _add(self, text: str, role: str, conversation_id: str) -> list[str]:
         messages = [{"role": role, "content": text}]
@@ -96,7 +120,36 @@ class Mem0:
         return list(self._index.records[record_id]["memories"])
 
     def _entities(self) -> list[Any]:
-        """Not through `entity_store`: reading that changes what a later `delete` cleans."""
-        client, name = self._memory.vector_store.client, "memories_entities"
-        points = client.scroll(name, limit=TOP_K)[0] if client.collection_exists(name) else []
-        return [point.payload["data"] for point in points]
+        """Through a copy, since reading `entity_store` changes what a later `delete` cleans."""
+        if f"{self._memory.collection_name}_entities" not in str(
+            self._memory.vector_store.list_cols()
+        ):
+            return []
+        store = copy.copy(self._memory).entity_store
+        listed = store.list(filters={"user_id": self._user_id}, top_k=TOP_K)
+        return [each.payload["data"] for each in listed[0]]
+
+
+def _settings(context: AdapterContext) -> dict[str, Any]:
+    """The user's, but with the proxy's models, and with every file in this world's folder."""
+    given = copy.deepcopy(dict(context.config))
+    given.pop("reranker", None)  # It only orders what is found, and all of that is searched.
+    store = given.setdefault("vector_store", {"config": _local_qdrant(context)})
+    vectors = store["config"] = store.get("config") or {}
+    parsed = MemoryConfig(vector_store=copy.deepcopy(store)).vector_store
+    if hasattr(parsed.config, "path") and not _SERVER_KEYS & vectors.keys():
+        vectors["path"] = str(Path(context.workdir, parsed.provider))
+    endpoint = {"model": MODEL, "api_key": MODEL, "openai_base_url": context.llm_url}
+    # The proxy fits its vectors to the length that the collection has.
+    size = getattr(parsed.config, "embedding_model_dims", None)
+    size = size or (given.get("embedder", {}).get("config") or {}).get("embedding_dims")
+    return given | {
+        "llm": {"provider": "openai", "config": endpoint},
+        "embedder": {"provider": "openai", "config": endpoint | {"embedding_dims": size}},
+        "history_db_path": str(context.workdir / "history.db"),
+    }
+
+
+def _local_qdrant(context: AdapterContext) -> dict[str, Any]:
+    size = context.embedding_size
+    return {"collection_name": "memories", "embedding_model_dims": size, "on_disk": True}
