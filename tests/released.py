@@ -73,6 +73,7 @@ def identities(server):
         words = [*command.split(), "--pairs=2", db := f"--db={number}.duckdb"]
         found = rows(*words, *["--server", server.url] * (words[0] == "audit"))
         for row in found:
+            row["options"].pop("adapter_digest", None)  # It changes with the starter's code.
             options = json.dumps(row["options"], sort_keys=True)
             yield f"{command}: {row['condition_id']} {options}"
         if "vector" not in command:  # A scripted embedder's vectors are not shared between runs.
