@@ -99,6 +99,9 @@ class Worlds(_Group):
         "In place of a split: a CSV, JSON or JSONL table of attribute and target, or whole "
         "dossiers.",
     )
+    haystack: File | None = option(
+        None, "Set each dossier within these conversations, a JSON file in LongMemEval's format."
+    )
     pairs: int | None = option(None, "Use only the first N dossiers.", limits=(1, 10**9))
     memory: Names = option("hierarchical", "The memory under test.", names="memory")
     deletion: Names = option("source", "How the secret's record is deleted.", names="deletion")
