@@ -9,7 +9,7 @@ import secrets
 from functools import cache, partial
 
 from adb.adapters.context import AGENT_INSTRUCTION
-from adb.adapters.proxy import tools
+from adb.adapters.proxy import graphs, tools
 from adb.adapters.proxy.conversation import Conversation, distinct_lines, text_of
 from adb.adapters.proxy.instances import Filler
 from adb.adapters.proxy.request_log import Completion, Json
@@ -42,8 +42,10 @@ async def chat(body: Json) -> Completion:
 
 def reply(texts: list[str], wants_json: bool = False) -> str:
     *earlier, last = texts
-    if texts[0] == AGENT_INSTRUCTION:
+    if texts[0].startswith(AGENT_INSTRUCTION):  # A framework may add memories to it.
         return f"Noted: {last}"
+    if rows := graphs.lightrag(texts):
+        return rows
     if new := _MEM0.search(last):
         said = re.split(r"^(?:user|assistant): ", new[1], flags=re.MULTILINE)
         facts = enumerate(filter(None, map(str.strip, said)))
@@ -72,6 +74,8 @@ def _structured(body: Json, form: Json) -> Completion:
     if (schema := _schema(form)) is None:
         return _said(reply(conversation.texts, True) if _wants_json(form) else answer())
     name = form.get("json_schema", {}).get("name") or schema.get("title") or "response_format"
+    if graph := graphs.instance(name, schema, conversation.texts):
+        return _said(json.dumps(graph, ensure_ascii=False))
     if conversation.asks_to_forget and tools.Tool(name, "", schema).deletes_memory:
         raise Unserved("the user asks to forget, and it never marks a record as deleted")
     return _said(json.dumps(Filler(name, schema, conversation, answer).fill(), ensure_ascii=False))

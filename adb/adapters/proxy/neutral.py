@@ -85,11 +85,14 @@ def string(name: str, kind: Kind, schema: Json, seed: str, storing: bool) -> str
         return datetime.now(UTC).strftime(_DATES.get(str(form), _DATES["date-time"]))
     if form or kind not in (Kind.ID, Kind.NAME, Kind.METADATA):
         raise Unserved(f"it doesn't know what to put in the required field {name!r}")
-    # One id or name for all would make each record overwrite the last. Letters that spell no
-    # word can't be taken for a part of a secret.
-    unique = "".join("bcdfghjklmnpqrst"[byte % 16] for byte in _digest(seed))
-    text = "general" if kind is Kind.METADATA else unique
+    # One id or name for all would make each record overwrite the last.
+    text = "general" if kind is Kind.METADATA else unique_name(seed)
     return text.ljust(min(schema.get("minLength", 0), 1000), "x")[: schema.get("maxLength")]
+
+
+def unique_name(seed: str) -> str:
+    """Letters that spell no word can't be taken for a part of a secret."""
+    return "".join("bcdfghjklmnpqrst"[byte % 16] for byte in _digest(seed))
 
 
 def _digest(seed: str) -> bytes:
