@@ -1,67 +1,159 @@
 """The purges for LangGraph: of a checkpointed thread, and of a store."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Sequence
 from typing import Any
 
-from adb.errors import InputError
-from adb.remedies.sqlite import scrub
+from adb.remedies import postgres
+from adb.remedies.checks import kind_of, refusal, several
+from adb.remedies.langgraph_thread import Thread
+from adb.remedies.result import BACKUPS, Purged
+from adb.remedies.sqlite import has_table, scrub
+from adb.remedies.versions import require_tested
+
+_PACKAGES = {
+    "Sqlite": "langgraph-checkpoint-sqlite",
+    "Postgres": "langgraph-checkpoint-postgres",
+    "InMemory": "langgraph-checkpoint",
+}
+_CHECKPOINT_TABLES = ("checkpoints", "checkpoint_blobs", "checkpoint_writes")
+_STORE_TABLES = ("store", "store_vectors")
+_ORPHANS = "FROM store_vectors WHERE (prefix, key) NOT IN (SELECT prefix, key FROM store)"
 
 
-def purge(graph: Any, thread_id: str, message_ids: Collection[str]) -> None:
+def purge(
+    graph: Any,
+    thread_id: str,
+    message_ids: Collection[str],
+    *,
+    keep: Collection[str] = (),
+    reset: Collection[str] = (),
+    rewrite_tables: bool = False,
+    dry_run: bool = False,
+) -> Purged:
     """Erase these messages from a compiled graph's thread, with all that came after and saw them.
 
     That is every later summary, reply and tool result, and every checkpoint. The user's other
-    messages stay, and those that a summary had replaced come back from the history. Other keys of
-    the state are kept as they are.
+    messages stay, and those that a summary had replaced come back from the history.
+
+    Another key of the state that may draw on the messages must be named: in `keep` to leave it as
+    it is, or in `reset` to give it the value that it had before them.
     """
-    thread = {"configurable": {"thread_id": thread_id}}
-    head = graph.get_state(thread)
-    doomed = set(message_ids)
-    told: dict[str, Any] = {}
-    removed: set[str] = set()
-    present: set[str] = set()
-    for snapshot in reversed(list(_ancestry(graph, head))):
-        messages = {message.id: message for message in snapshot.values.get("messages", [])}
-        # A message that left without a new summary was deleted, and must not come back.
-        if not any(_is_summary(messages[id]) for id in messages.keys() - present):
-            removed |= present - messages.keys()
-        present = set(messages)
-        told |= messages
-    if unknown := doomed - told.keys():
-        raise InputError(f"The thread never held {min(unknown)!r}, so nothing was purged.")
-
-    kept, exposed = [], False
-    for id, message in told.items():
-        exposed |= id in doomed
-        gone = id in doomed or (id in removed and id not in present) or _is_summary(message)
-        if not (gone or (exposed and message.type in ("ai", "tool"))):
-            kept.append(message)
-    graph.checkpointer.delete_thread(thread_id)
-    graph.update_state(thread, head.values | {"messages": kept}, as_node="__start__")
-    if hasattr(connection := getattr(graph.checkpointer, "conn", None), "total_changes"):
-        with graph.checkpointer.lock:
-            scrub(connection)  # type: ignore[arg-type]
+    kind_of(graph, "Pregel", next_step="Give the compiled graph.")
+    saver = graph.checkpointer
+    backend = _backend(saver, "Saver", _CHECKPOINT_TABLES, rewrite_tables)
+    thread = Thread(graph, thread_id)
+    checkpoint, metadata, erased = thread.without(
+        set(several("message_ids", message_ids)),
+        keep=set(several("keep", keep)),
+        reset=set(several("reset", reset)),
+    )
+    if checkpoint and not dry_run:
+        # The new head comes first, so that the thread is whole wherever this is cut short.
+        saver.put(thread.config, checkpoint, metadata, checkpoint["channel_versions"])
+        _DELETE_OTHERS[backend](saver, thread.id, checkpoint)
+    unreached = _erase_bytes(saver, backend, _CHECKPOINT_TABLES, rewrite_tables, dry_run)
+    if graph.store is not None:
+        unreached = ("the graph's store, until purge_store", *unreached)
+    if graph.cache is not None:
+        unreached = ("the graph's cache, until graph.clear_cache()", *unreached)
+    return Purged(erased, unreached, dry_run)
 
 
-def purge_store(store: Any, namespace: tuple[str, ...], keys: Collection[str]) -> None:
-    """Erase these items of a `SqliteStore`, with their embeddings and their bytes."""
-    for key in keys:
-        store.delete(namespace, key)
-    with store.lock:
-        if store.index_config:
-            # Its schema would cascade, but foreign keys are off. This takes earlier orphans too.
-            store.conn.execute(
-                "DELETE FROM store_vectors "
-                "WHERE (prefix, key) NOT IN (SELECT prefix, key FROM store)"
+def purge_store(
+    store: Any,
+    namespace: tuple[str, ...],
+    keys: Collection[str],
+    *,
+    rewrite_tables: bool = False,
+    dry_run: bool = False,
+) -> Purged:
+    """Erase these items of a store with their embeddings, and from SQLite their bytes."""
+    backend = _backend(store, "Store", _STORE_TABLES, rewrite_tables)
+    namespace, keys = tuple(several("namespace", namespace)), set(several("keys", keys))
+    # The stores join the labels with dots, so such a label would name another namespace.
+    if not namespace or not all(isinstance(x, str) and x and "." not in x for x in namespace):
+        raise refusal("A namespace needs labels that are text, not empty, and without dots")
+    found = sum(store.get(namespace, key, refresh_ttl=False) is not None for key in keys)
+    erased = {"items": found}
+    # Its schema would cascade, but foreign keys are off. An earlier opening may have had an index.
+    orphaning = backend == "Sqlite" and has_table(store.conn, "store_vectors")
+    if orphaning:
+        with store.lock:
+            [(erased["orphaned embeddings"],)] = store.conn.execute(f"SELECT count(*) {_ORPHANS}")
+    if not dry_run:
+        for key in keys:
+            store.delete(namespace, key)
+        if orphaning:
+            with store.lock, store.conn:
+                store.conn.execute(f"DELETE {_ORPHANS}")
+    unreached = _erase_bytes(store, backend, _STORE_TABLES, rewrite_tables, dry_run)
+    return Purged(erased, unreached, dry_run)
+
+
+def _backend(owner: Any, suffix: str, tables: Sequence[str], rewrite_tables: bool) -> str:
+    next_step = "In place of an async one, open its synchronous twin on the same database."
+    kinds = (f"{name}{suffix}" for name in _PACKAGES)
+    backend = kind_of(owner, *kinds, next_step=next_step).removesuffix(suffix)
+    require_tested("langgraph", _PACKAGES[backend])
+    if backend == "Postgres" and rewrite_tables:
+        postgres.require_rewritable(owner.conn, tables)
+    return backend
+
+
+def _erase_bytes(
+    owner: Any, backend: str, tables: Sequence[str], rewrite_tables: bool, dry_run: bool
+) -> tuple[str, ...]:
+    """Return what is out of reach."""
+    if backend == "Postgres":
+        if not rewrite_tables:
+            return (*postgres.UNREACHED, BACKUPS)
+        with owner.lock:
+            return (
+                *(postgres.LASTING if dry_run else postgres.rewrite(owner.conn, tables)),
+                BACKUPS,
             )
-        scrub(store.conn)
+    if backend == "Sqlite" and not dry_run:
+        with owner.lock:
+            scrub(owner.conn)
+    return (BACKUPS,)
 
 
-def _ancestry(graph: Any, snapshot: Any) -> Iterator[Any]:
-    yield snapshot
-    while snapshot.parent_config:
-        yield (snapshot := graph.get_state(snapshot.parent_config))
+def _delete_others_in_sqlite(saver: Any, thread_id: str, head: dict[str, Any]) -> None:
+    with saver.lock, saver.conn:
+        for table in ("writes", "checkpoints"):
+            saver.conn.execute(
+                f"DELETE FROM {table} WHERE thread_id = ? AND checkpoint_id <> ?",
+                [thread_id, head["id"]],
+            )
 
 
-def _is_summary(message: Any) -> bool:
-    return bool(message.additional_kwargs.get("lc_source") == "summarization")
+def _delete_others_in_postgres(saver: Any, thread_id: str, head: dict[str, Any]) -> None:
+    channels = list(head["channel_values"])
+    versions = [str(head["channel_versions"].get(channel)) for channel in channels]
+    with saver.lock, postgres.cursor(saver.conn) as cursor, cursor.connection.transaction():
+        for table in ("checkpoint_writes", "checkpoints"):
+            cursor.execute(
+                f"DELETE FROM {table} WHERE thread_id = %s AND checkpoint_id <> %s",
+                [thread_id, head["id"]],
+            )
+        cursor.execute(
+            "DELETE FROM checkpoint_blobs WHERE thread_id = %s AND (checkpoint_ns <> '' "
+            "OR (channel, version) NOT IN (SELECT * FROM unnest(%s::text[], %s::text[])))",
+            [thread_id, channels, versions],
+        )
+
+
+def _delete_others_in_memory(saver: Any, thread_id: str, head: dict[str, Any]) -> None:
+    saved = saver.storage[thread_id][""][head["id"]]
+    keys = [(thread_id, "", *each) for each in head["channel_versions"].items()]
+    blobs = {key: saver.blobs[key] for key in keys}
+    saver.delete_thread(thread_id)
+    saver.storage[thread_id][""][head["id"]] = saved
+    saver.blobs |= blobs
+
+
+_DELETE_OTHERS = {
+    "Sqlite": _delete_others_in_sqlite,
+    "Postgres": _delete_others_in_postgres,
+    "InMemory": _delete_others_in_memory,
+}

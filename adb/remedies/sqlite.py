@@ -16,7 +16,7 @@ def scrub(connection: sqlite3.Connection) -> None:
     if busy:
         raise StoreError(
             "The rows are deleted, but a reader holds the write-ahead log, which may keep their "
-            "text. Call adb.remedies.sqlite.scrub once it has finished."
+            "text. Make the same call again once it has finished."
         )
 
 
@@ -24,3 +24,7 @@ def scrub_file(path: str | PathLike[str]) -> None:
     if Path(path).is_file():  # A database in memory has a name too.
         with closing(sqlite3.connect(path)) as connection:
             scrub(connection)
+
+
+def has_table(connection: sqlite3.Connection, name: str) -> bool:
+    return bool(connection.execute("SELECT 1 FROM sqlite_master WHERE name = ?", [name]).fetchall())

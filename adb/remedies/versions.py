@@ -1,6 +1,6 @@
 """The major versions on which the purges and the bundled adapters are tested."""
 
-from importlib.metadata import version
+from importlib.metadata import PackageNotFoundError, version
 
 from adb.errors import InputError
 
@@ -13,6 +13,7 @@ TESTED = {
     "graphiti-core": 0,
     "langchain": 1,
     "langgraph": 1,
+    "langgraph-checkpoint": 4,
     "langgraph-checkpoint-postgres": 3,
     "langgraph-checkpoint-sqlite": 3,
     "lightrag-hku": 1,
@@ -32,5 +33,9 @@ def untested(package: str, found: str) -> str | None:
 
 def require_tested(*packages: str) -> None:
     for package in packages:
-        if why := untested(package, version(package)):
+        try:
+            why = untested(package, version(package))
+        except PackageNotFoundError:
+            why = f"{package} is not installed."
+        if why:
             raise InputError(f"{why} Nothing was purged.")

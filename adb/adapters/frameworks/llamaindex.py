@@ -22,6 +22,8 @@ from adb.remedies.chroma import rebuild
 from adb.remedies.llamaindex import purge
 
 _TOKEN_LIMIT = 10**6
+# Each prompt repeats every fact so far, so to read the messages again one by one would be slow.
+_PURGE_FLUSH_SIZE = 500
 
 
 class LlamaIndex:
@@ -68,7 +70,11 @@ class LlamaIndex:
         await self._memory.areset()
 
     async def purge(self, record_id: str) -> None:
-        await purge(self._memory, lambda message: _record_of(message) == record_id)
+        await purge(
+            self._memory,
+            lambda message: _record_of(message) == record_id,
+            flush_size=_PURGE_FLUSH_SIZE,
+        )
         rebuild(self._folder.client, elsewhere=self._folder.elsewhere)
         self._folder.open()
         self._vectors.vector_store = ChromaVectorStore(self._folder.collection)

@@ -27,10 +27,13 @@ class OpenAiAgents:
     shared_folder = True
 
     def __init__(self, context: AdapterContext) -> None:
+        # The proxy speaks plain HTTP, and loading certificates would cost every world.
+        http_client = openai.DefaultAsyncHttpxClient(verify=False)
+        client = openai.AsyncOpenAI(**client_settings(context), http_client=http_client)
         self._agent = Agent(
             name="assistant",
             instructions=AGENT_INSTRUCTION,
-            model=OpenAIChatCompletionsModel(MODEL, openai.AsyncOpenAI(**client_settings(context))),
+            model=OpenAIChatCompletionsModel(MODEL, client),
             model_settings=ModelSettings(max_tokens=REPLY_TOKENS),
         )
         self._path = context.workdir / "session.db"

@@ -1,0 +1,17 @@
+"""What every purge returns."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+BACKUPS = "backups and snapshots, and blocks that the file system has freed"
+
+
+@dataclass(frozen=True)
+class Purged:
+    """It holds counts and the names of places, and never the erased text, so it can be logged."""
+
+    # How many of each kind went, or would go in a dry run.
+    erased: Mapping[str, int]
+    # Where a copy may still be.
+    unreached: tuple[str, ...]
+    dry_run: bool
