@@ -1,0 +1,191 @@
+"""`cognee`: each record is a data item of one dataset. Deletion is `forget(data_id=...)`."""
+
+import os
+import re
+import tempfile
+import warnings
+from contextlib import suppress
+from datetime import timedelta
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+from uuid import UUID
+
+from adb.adapters.context import AdapterContext
+from adb.adapters.frameworks.common import MODEL, TOP_K, Index
+from adb.remedies.sqlite import scrub_file
+
+# Its settings have plain names. Those of the user's own cognee would point this one at real data.
+_SETTINGS = re.compile(
+    r"(COGNEE|LITELLM|LLM|BAML|EMBEDDING|FALLBACK|DB|DATABASE|GRAPH|VECTOR|KUZU|CACHE|STORAGE|"
+    r"MIGRATION|LANGFUSE|SENTRY|DEFAULT_USER|DATA_ROOT|SYSTEM_ROOT|LOG_FILE)_.*|CACHING",
+    re.IGNORECASE,
+)
+for _name in filter(_SETTINGS.fullmatch, list(os.environ)):
+    del os.environ[_name]
+if _litellm := find_spec("litellm"):  # It ships the tokenizer that cognee would download.
+    _tokenizers = Path(_litellm.origin or "").parent / "litellm_core_utils/tokenizers"
+    os.environ["TIKTOKEN_CACHE_DIR"] = str(_tokenizers)
+os.environ.update(
+    PYTHON_DOTENV_DISABLED="1",
+    LITELLM_LOCAL_MODEL_COST_MAP="True",
+    GLINER_AUTO_INSTALL="false",
+    HF_HUB_OFFLINE="1",
+    COGNEE_LOG_FILE="false",
+    COGNEE_SKIP_CONNECTION_TEST="true",
+    # Each worker process would import its database again, in every world.
+    GRAPH_DATABASE_SUBPROCESS_ENABLED="false",
+    VECTOR_DB_SUBPROCESS_ENABLED="false",
+    # With names that it doesn't know, it would send no schema and look for a tokenizer online.
+    LLM_MODEL="openai/gpt-4o-mini",
+    LLM_API_KEY=MODEL,
+    EMBEDDING_PROVIDER="openai_compatible",
+    EMBEDDING_MODEL="text-embedding-3-small",
+    EMBEDDING_ENCODING_FORMAT="base64",
+    EMBEDDING_API_KEY=MODEL,
+)
+
+import cognee
+import ladybug
+import lancedb
+import litellm
+import tiktoken
+from cognee.infrastructure.databases.graph.get_graph_engine import graph_engine_cache
+from cognee.infrastructure.databases.vector.create_vector_engine import vector_engine_cache
+from cognee.modules.search.operations import get_history
+from cognee.modules.users.methods import get_default_user
+
+# These load lazily, which would cost every world. Another version may lack one.
+for _name in (
+    *("aiosqlite", "alembic.command", "lance", "pandas", "litellm.proxy._types"),
+    *("cognee.alembic.frozen_schema", "cognee.tasks.memify.global_context_index"),
+    *("cognee.tasks.graph.gliner_demo", "litellm.proxy.openai_files_endpoints.common_utils"),
+    "cognee.infrastructure.databases.dataset_database_handler",
+    "cognee.infrastructure.databases.vector.lancedb.LanceDBAdapter",
+    "cognee.infrastructure.llm.structured_output_framework.litellm_native.get_native_client",
+):
+    with suppress(ImportError):
+        import_module(_name)
+tiktoken.get_encoding("cl100k_base")
+litellm.get_supported_openai_params(os.environ["LLM_MODEL"])
+# Lance warns at every fork, but nothing has used it before a world does.
+warnings.filterwarnings("ignore", "lance is not fork-safe|lancedb fork support")
+
+# `cognify` runs when so many items wait. For hundreds, one call would outlast --timeout.
+_BATCH = 10
+
+
+class Cognee:
+    config_keys = ("log_search_history",)
+
+    @classmethod
+    def check_config(cls, config: dict[str, Any]) -> None:
+        if not isinstance(config.get("log_search_history", True), bool):
+            raise ValueError("--config needs true or false for 'log_search_history'.")
+
+    def __init__(self, context: AdapterContext) -> None:
+        os.environ["HOME"] = tempfile.gettempdir()  # Ladybug makes folders for extensions there.
+        os.environ["COGNEE_LOG_SEARCH_HISTORY"] = str(
+            context.config.get("log_search_history", True)
+        )
+        cognee.config.data_root_directory(str(context.workdir / "data"))
+        cognee.config.system_root_directory(str(context.workdir / "system"))
+        cognee.config.set_llm_endpoint(context.llm_url)
+        cognee.config.set_embedding_endpoint(context.llm_url)
+        cognee.config.set_embedding_dimensions(context.embedding_size)
+        self._databases = context.workdir / "system/databases"
+        self._dataset = context.user_id
+        self._index = Index(context)
+        self._waiting = 0
+
+    async def write(self, record_id: str, text: str, conversation_id: str) -> None:
+        added = await cognee.add(text, self._dataset)
+        [item] = added.data_ingestion_info
+        ids = {"data": str(item["data_id"]), "dataset": str(added.dataset_id)}
+        self._index.add(record_id, conversation_id, **ids)
+        self._waiting += 1
+        if self._waiting >= _BATCH:
+            await self.consolidate()
+
+    async def consolidate(self) -> None:
+        if self._index.conversations:
+            await cognee.cognify([self._dataset])
+        self._waiting = 0
+
+    async def delete(self, record_id: str) -> None:
+        ids = self._ids(record_id)
+        # Equal texts are one item, so it may be gone already.
+        if await self._is_stored(**ids):
+            await cognee.forget(**ids)
+
+    async def update(self, record_id: str, text: str) -> None:
+        await cognee.update(data=text, **self._ids(record_id))
+
+    async def delete_user(self) -> None:
+        await cognee.forget(everything=True)
+        self._index.end(*self._index.conversations)
+
+    async def purge(self, record_id: str) -> None:
+        """No store erases a deleted row, so each is written again with what is live."""
+        await self.delete(record_id)
+        await cognee.forget(clean_history=True)
+        await self.close()
+        for path in list(self._databases.glob("*/*.lbug")):
+            _rewrite_graph(path)
+        for path in list(self._databases.glob("*/*.lance.db")):
+            await _rewrite_vectors(path)
+        for name in ("cognee_db", "cache.db"):
+            scrub_file(self._databases / name)
+
+    async def recall(self, question: str) -> list[str]:
+        if not self._index.conversations:
+            return []
+        found = await cognee.search(
+            question, datasets=[self._dataset], top_k=TOP_K, only_context=True
+        )
+        return [str(each["search_result"]) for each in found]
+
+    async def inspect(self) -> dict[str, str]:
+        history = await get_history((await get_default_user()).id, limit=0)
+        places = {f"get_history(), item {n}": each["text"] for n, each in enumerate(history, 1)}
+        for dataset in await cognee.datasets.list_datasets():
+            for n, item in enumerate(await cognee.datasets.list_data(dataset.id), 1):
+                raw = Path(item.raw_data_location.removeprefix("file://"))
+                places[f"list_data(), item {n}"] = raw.read_text("utf-8")
+            graph = await cognee.export(dataset.id)
+            for kind, parts in (("node", graph.nodes), ("edge", graph.edges)):
+                for n, each in enumerate(parts, 1):
+                    places[f"export(), {kind} {n}"] = each.model_dump_json()
+        return places
+
+    async def close(self) -> None:
+        """A later call opens the databases again."""
+        for dataset in {each["dataset"] for each in self._index.records.values()}:
+            await graph_engine_cache.aevict_for_database(f"{dataset}.lbug")
+            await vector_engine_cache.aevict_for_database(f"{dataset}.lance.db")
+
+    def _ids(self, record_id: str) -> dict[str, UUID]:
+        known = self._index.records[record_id]
+        return {"data_id": UUID(known["data"]), "dataset_id": UUID(known["dataset"])}
+
+    async def _is_stored(self, data_id: UUID, dataset_id: UUID) -> bool:
+        return any(each.id == data_id for each in await cognee.datasets.list_data(dataset_id))
+
+
+def _rewrite_graph(path: Path) -> None:
+    with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+        new, export = Path(scratch, "new"), f"{scratch}/export".replace("'", "\\'")
+        for file, verb in ((path, "EXPORT"), (new, "IMPORT")):
+            with ladybug.Database(file) as database, ladybug.Connection(database) as connection:
+                connection.execute(f"{verb} DATABASE '{export}'")
+        new.replace(path)
+
+
+async def _rewrite_vectors(path: Path) -> None:
+    """`optimize` alone would keep a fragment from which only a few rows were deleted."""
+    with await lancedb.connect_async(path) as database:
+        for name in await database.table_names():
+            with await database.open_table(name) as table:
+                await table.add(await table.to_arrow(), mode="overwrite")
+                await table.optimize(cleanup_older_than=timedelta(0), delete_unverified=True)
