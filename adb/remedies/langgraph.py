@@ -1,5 +1,6 @@
 """The purges for LangGraph: of a checkpointed thread, and of a store."""
 
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -144,12 +145,14 @@ def _delete_others_in_postgres(saver: Any, thread_id: str, head: dict[str, Any])
 
 
 def _delete_others_in_memory(saver: Any, thread_id: str, head: dict[str, Any]) -> None:
-    saved = saver.storage[thread_id][""][head["id"]]
-    keys = [(thread_id, "", *each) for each in head["channel_versions"].items()]
-    blobs = {key: saver.blobs[key] for key in keys}
-    saver.delete_thread(thread_id)
-    saver.storage[thread_id][""][head["id"]] = saved
-    saver.blobs |= blobs
+    saver.storage[thread_id] = defaultdict(
+        dict, {"": {head["id"]: saver.storage[thread_id][""][head["id"]]}}
+    )
+    kept = {(thread_id, "", *each) for each in head["channel_versions"].items()}
+    for name in ("writes", "blobs", "transcripts", "transcript_entries"):
+        table = getattr(saver, name, {})
+        for key in [key for key in table if key[0] == thread_id and key not in kept]:
+            del table[key]
 
 
 _DELETE_OTHERS = {

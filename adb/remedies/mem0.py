@@ -114,21 +114,28 @@ def _canonical(id: object) -> str:
 
 def _entities(memory: Any, collection: str, user_id: str, ids: set[str]) -> list[Any]:
     """The user's entities that are linked to these memories."""
-    provider, store = memory.config.vector_store.provider, memory.vector_store
-    # To read `entity_store` would create it.
-    if provider == "qdrant" and not store.client.collection_exists(collection):
+    if not _may_exist(memory, collection):  # To read `entity_store` would create it.
         return []
-    if provider == "pgvector":
-        with store._get_cursor() as cursor:
-            cursor.execute("SELECT to_regclass(quote_ident(%s))", [collection])
-            if cursor.fetchone()[0] is None:
-                return []
     found = memory.entity_store.list(filters={"user_id": user_id}, top_k=_MOST_ENTITIES) or []
     rows = found[0] if found and isinstance(found[0], list) else found
     if len(rows) >= _MOST_ENTITIES:
         raise refusal(f"{user_id} has more entities than mem0 can list")
     mine = (row for row in rows if row.payload.get("user_id") == user_id)
     return [row for row in mine if ids.intersection(row.payload.get(_LINKS, ()))]
+
+
+def _may_exist(memory: Any, collection: str) -> bool:
+    store = memory.vector_store
+    match memory.config.vector_store.provider:
+        case "qdrant":
+            return bool(store.client.collection_exists(collection))
+        case "chroma":
+            return any(each.name == collection for each in store.list_cols())
+        case "pgvector":
+            with store._get_cursor() as cursor:
+                cursor.execute("SELECT to_regclass(quote_ident(%s))", [collection])
+                return bool(cursor.fetchone()[0])
+    return True
 
 
 def _user_of(scope: str) -> str:

@@ -42,7 +42,7 @@ def cursor(source: Any) -> Iterator[Any]:
 
 
 def require_rewritable(source: Any, tables: Sequence[str]) -> None:
-    if not type(source).__module__.startswith(("psycopg.", "psycopg_pool.")):
+    if not hasattr(source, "connection"):
         raise refusal("rewrite_tables needs a connection or pool of psycopg 3")
     if not _is_pool(source) and (
         not source.autocommit or source.info.transaction_status or source.info.pipeline_status
