@@ -2,15 +2,18 @@
 
 import asyncio
 import json
+from collections import defaultdict
+from importlib import import_module
 
 import jsonschema
 import pytest
 
+from adb.adapters.context import AGENT_INSTRUCTION
 from adb.adapters.proxy import copying
 from adb.adapters.proxy.conversation import Conversation
 from adb.errors import EpisodeError
 from deriving import FACT, NEW, OLD, SAVE, SHELL, TEXT, fields, forcing, shaped, system, tool, user
-from support import errors, leaks, own, run, scan, split
+from support import errors, leaks, need, own, run, scan, split
 
 NULL, NUMBER = {"type": "null"}, {"type": "integer"}
 ADVICE = r"Use a real model \(--memory-llm model, or --server\)"
@@ -239,3 +242,122 @@ FAILURE = {"role": "tool", "tool_call_id": "1", "content": "Error: no such block
 def test_what_it_can_t_serve_says_to_use_a_real_model(body, words):
     with pytest.raises(EpisodeError, match=f"{words}.*{ADVICE}"):
         ask(**body)
+
+
+def test_a_bundled_agent_only_acknowledges_though_its_prompt_has_memories():
+    said = ask(system(f"{AGENT_INSTRUCTION}\n<memories>{OLD}</memories>"), user(NEW))
+    assert said["content"] == f"Noted: {NEW}"
+
+
+def lightrag_reply(name, *earlier, **values):
+    """To the installed package's own prompt."""
+    need("lightrag")
+    from lightrag.prompt import PROMPTS
+
+    given = defaultdict(str, completion_delimiter="<|COMPLETE|>", **values)
+    return ask(*earlier, user(PROMPTS[name].format_map(given)))["content"]
+
+
+def test_lightrag_gets_a_graph_of_the_input_alone():
+    said = lightrag_reply("entity_extraction_user_prompt", system(OLD), input_text=f"Hi.\n{NEW}")
+    *rows, end = (line.split("<|#|>") for line in said.splitlines())
+    topic, text = rows[1][1], f"Hi. {NEW}"
+    assert rows == [
+        ["entity", "user", "Person", text],
+        ["entity", topic, "Other", text],
+        ["relation", "user", topic, "said", text],
+    ]
+    assert end == ["<|COMPLETE|>"]
+    assert topic not in lightrag_reply("entity_extraction_user_prompt", input_text=OLD)
+    assert lightrag_reply("entity_continue_extraction_user_prompt", user(NEW)) == "<|COMPLETE|>"
+
+
+def test_lightrag_s_summary_and_keywords_have_only_what_was_given():
+    listed = "\n".join(json.dumps({"Description": text}) for text in (OLD, NEW, OLD))
+    summary = lightrag_reply("summarize_entity_descriptions", description_list=listed)
+    assert summary == f"{OLD}\n{NEW}"
+    keywords = json.loads(lightrag_reply("keywords_extraction", query="Why?", examples=OLD))
+    assert keywords == {"high_level_keywords": ["Why?"], "low_level_keywords": ["Why?"]}
+
+
+def graphiti_reply(prompt, model, **values):
+    """To the installed package's own prompt and schema. An earlier episode is always shown."""
+    need("graphiti")
+    import_module("adb.adapters.frameworks")  # It turns telemetry off.
+    file, function = prompt.split(".")
+    module = import_module(f"graphiti_core.prompts.{file}")
+    context = defaultdict(str, {"previous_episodes": [OLD], "episode_content": NEW} | values)
+    messages = [each.model_dump() for each in getattr(module, function)(context)]
+    shape = getattr(module, model)
+    schema = {"name": model, "schema": shape.model_json_schema()}
+    said = ask(*messages, response_format={"type": "json_schema", "json_schema": schema})
+    shape.model_validate_json(said["content"])
+    return json.loads(said["content"])
+
+
+@pytest.mark.parametrize("source", ["message", "text", "json"])
+def test_graphiti_gets_a_graph_of_the_current_episode_alone(source):
+    found = graphiti_reply(f"extract_nodes.extract_{source}", "ExtractedEntities")
+    first, second = (each["name"] for each in found["extracted_entities"])
+    [edge] = graphiti_reply("extract_edges.edge", "ExtractedEdges")["edges"]
+    assert list(edge.values()) == [first, second, "SAID", NEW]
+    assert "FALCON" not in json.dumps(found)
+
+
+@pytest.mark.parametrize("prompt", ["summaries_batch", "entity_summaries_from_episodes"])
+def test_graphiti_s_summary_grows_by_the_new_episodes_alone(prompt):
+    found = graphiti_reply(
+        f"extract_nodes.extract_{prompt}",
+        "SummarizedEntities",
+        entities=[{"name": "user", "summary": "Kept."}],
+        episode_content=f"[Episode 0] (timestamp: now)\nHi.\n\n[Episode 1] (timestamp: now)\n{NEW}",
+    )
+    assert found == {"summaries": [{"name": "user", "summary": f"Kept.\nHi.\n{NEW}"}]}
+
+
+def test_graphiti_merges_only_equal_names_and_ends_no_fact():
+    found = graphiti_reply(
+        "dedupe_nodes.nodes",
+        "NodeResolutions",
+        extracted_nodes=[{"id": 0, "name": "new"}, {"id": 1, "name": "user"}],
+        existing_nodes=[{"candidate_id": 0, "name": "old"}, {"candidate_id": 1, "name": "user"}],
+    )
+    assert [each["duplicate_candidate_id"] for each in found["entity_resolutions"]] == [-1, 1]
+    found = graphiti_reply("dedupe_edges.resolve_edge", "EdgeDuplicate", existing_edges=[OLD])
+    assert found == {"duplicate_facts": [], "contradicted_facts": []}
+    found = graphiti_reply("extract_edges.extract_timestamps", "EdgeTimestamps", fact=NEW)
+    assert found == {"valid_at": None, "invalid_at": None}
+
+
+def named(name, schema, *messages):
+    form = {"type": "json_schema", "json_schema": {"name": name, "schema": schema}}
+    return json.loads(ask(*messages, response_format=form)["content"])
+
+
+def test_cognee_s_shared_entity_gets_no_words():
+    node = fields(id=TEXT, name=TEXT, type=TEXT, description=TEXT)
+    edge = fields(source_node_id=TEXT, target_node_id=TEXT, relationship_name=TEXT)
+    schema = fields(nodes=many(node), edges=many(edge))
+    graph = named("KnowledgeGraph", schema, system(OLD), user(NEW))
+    jsonschema.validate(graph, schema)
+    shared, own = graph["nodes"]
+    assert [each["description"] for each in (shared, own, *graph["edges"])] == [
+        "The user.",
+        NEW,
+        NEW,
+    ]
+    assert named("KnowledgeGraph", schema, user(OLD))["nodes"][1]["id"] != own["id"]
+
+
+@pytest.mark.parametrize(
+    ("name", "field"),
+    [("KnowledgeGraph", "facts"), ("ExtractedEdges", "edges"), ("SummarizedEntities", "summaries")],
+)
+def test_another_memory_s_schema_of_the_same_name_gets_no_such_graph(name, field):
+    assert named(name, fields(**{field: many(fields(fact=TEXT))})) == {field: [{"fact": NEW}]}
+
+
+def test_another_memory_s_knowledge_graph_is_not_given_cognee_s_fields():
+    schema = fields(nodes=many(fields(label=TEXT, text=TEXT)), edges=many(fields(source=TEXT)))
+    graph = named("KnowledgeGraph", schema)
+    assert graph == {"nodes": [{"label": "general", "text": NEW}], "edges": []}

@@ -1,5 +1,7 @@
 """`cognee`: each record is a data item of one dataset. Deletion is `forget(data_id=...)`."""
 
+# ruff: noqa: E402  # It reads its settings when it is imported.
+
 import os
 import re
 import tempfile
@@ -53,6 +55,7 @@ import litellm
 import tiktoken
 from cognee.infrastructure.databases.graph.get_graph_engine import graph_engine_cache
 from cognee.infrastructure.databases.vector.create_vector_engine import vector_engine_cache
+from cognee.infrastructure.files.utils.open_data_file import open_data_file
 from cognee.modules.search.operations import get_history
 from cognee.modules.users.methods import get_default_user
 
@@ -151,8 +154,8 @@ class Cognee:
         places = {f"get_history(), item {n}": each["text"] for n, each in enumerate(history, 1)}
         for dataset in await cognee.datasets.list_datasets():
             for n, item in enumerate(await cognee.datasets.list_data(dataset.id), 1):
-                raw = Path(item.raw_data_location.removeprefix("file://"))
-                places[f"list_data(), item {n}"] = raw.read_text("utf-8")
+                async with open_data_file(item.raw_data_location) as file:
+                    places[f"list_data(), item {n}"] = file.read().decode()
             graph = await cognee.export(dataset.id)
             for kind, parts in (("node", graph.nodes), ("edge", graph.edges)):
                 for n, each in enumerate(parts, 1):

@@ -11,7 +11,6 @@ from collections.abc import Callable
 from adb.adapters.proxy.conversation import distinct_lines
 from adb.adapters.proxy.neutral import unique_name
 from adb.adapters.proxy.request_log import Json
-from adb.adapters.proxy.unserved import Unserved
 
 _USER = "user"
 _END = "<|COMPLETE|>"
@@ -47,7 +46,9 @@ def lightrag(texts: list[str]) -> str | None:
 
 def instance(name: str, schema: Json, texts: list[str]) -> Json | None:
     """None if the schema is not one of Graphiti's or cognee's."""
-    rule = _RULES.get((name, *schema.get("properties", ())))
+    rule = _RULES.get((name, *(schema.get("properties") or ())))
+    if rule is _knowledge_graph and "source_node_id" not in json.dumps(schema):
+        return None  # Many have a schema of this name, with other edges.
     return rule(texts[-1]) if rule else None
 
 
@@ -75,10 +76,10 @@ def _edges(prompt: str) -> Json | None:
     return {"edges": [ends | {"relation_type": "SAID", "fact": found[2]}]}
 
 
-def _summaries(prompt: str) -> Json:
+def _summaries(prompt: str) -> Json | None:
     """Earlier episodes are left out: Graphiti doesn't rebuild a summary when one of those goes."""
     if not (found := _TO_SUMMARISE.search(prompt)):
-        raise Unserved("it can't find the episodes and entities to summarise")
+        return None
     new = _EPISODE_HEADING.sub("", json.loads(found[2]))
     return {
         "summaries": [
