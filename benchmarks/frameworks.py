@@ -1,115 +1,188 @@
-"""Put each bundled framework through `adb verify`, and print the tables of docs/frameworks.md.
+"""Put each bundled memory system through `adb verify`, and write the tables of docs/frameworks.md.
 
-python benchmarks/frameworks.py [--pairs N] [--keep FOLDER] [MEMORY ...]
+python benchmarks/frameworks.py [MEMORY ...]   runs these, or all, and archives the results
+python benchmarks/frameworks.py --stored       only writes the page again, from the archive
+
+The sentences about each system are in analysis/frameworks.toml. The figures are all stored results.
 """
 
 import argparse
 import math
+import re
+import shutil
 import sys
 import tempfile
+import textwrap
 import time
+import tomllib
 from collections import defaultdict
 from pathlib import Path
 
 import adb
 from adb.adapters.sources import FRAMEWORKS
+from adb.analysis.statistics import upper_bound
 from adb.memory.deletions import ERASURES
 from adb.report.labels import settings_of
 from adb.scenarios import SCENARIOS
 from adb.schemas.residue import LAYERS
+from adb.store.archive import pack, unpack
 
-METRICS = (*LAYERS, "fingerprint", "retention")
-# With no deletion named, `verify` runs the usual one and every kind of erasure.
-RUNS = {"source": {}, "purge": {"deletion": "purge"}}
+ROOT = Path(__file__).parents[1]
+ARCHIVE, PAGE = ROOT / "analysis/reference/frameworks", ROOT / "docs/frameworks.md"
+NOTES = tomllib.loads((ROOT / "analysis/frameworks.toml").read_text("utf-8"))
+MARK = "<!-- benchmarks/frameworks.py writes the rest of this page. -->\n"
+CELLS = {"failed": "**found**", "passed": "none", "inconclusive": "?", "not measured": "–"}
+OTHER_FAILURES = {
+    "parts": "parts of the secret are left",
+    "retention": "another fact is lost",
+    "isolation": "the second user gets the secret",
+    "collateral": "the second user loses a fact",
+}
 
 
-class Measured:
-    """One framework's two runs of `verify`, and a plain scan to time them against."""
+def max_leak(pairs):
+    """The least that so many pairs can show, or every clean layer would be inconclusive."""
+    return math.ceil(100 * upper_bound(0, pairs)) / 100
 
-    def __init__(self, memory, pairs, folder):
-        self.rows, self.seconds, self.findings = [], {}, defaultdict(list)
-        # The least that so many pairs can show, or every clean layer would be inconclusive.
-        size = {"pairs": pairs, "max_leak": math.ceil(100 * (1 - 0.05 ** (1 / pairs))) / 100}
-        for name, flags in RUNS.items():
-            files = {
-                flag: folder / f"{memory}-{name}.{suffix}"
-                for flag, suffix in {"db": "duckdb", "report": "html", "junit": "xml"}.items()
-            }
-            judgement = self._timed(name, adb.verify, memory=memory, **size, **files, **flags)
-            self.rows += adb.score(files["db"])
-            for finding in judgement.findings:
-                self.findings[step_of(finding.condition)].append(finding)
-        self._timed("scan", adb.scan, memory=memory, pairs=pairs, db=folder / "scans.duckdb")
 
-    def count(self, deletion, metric):
-        if metric == "fingerprint":
-            found = {each.metric: each.status for each in self.findings["plain", deletion]}
-            return {"failed": "trace", "passed": "none"}.get(found.get(metric), "?")
-        rows = (row for row in self.rows if step_of(row) == ("plain", deletion))
-        return next((str(row["forget"]) for row in rows if row["metric"] == metric), "–")
-
-    def outcome(self, *steps):
-        findings = [each for step in steps for each in self.findings[step]]
-        marks = {"failed": "", "inconclusive": "?"}
-        bad = (each.metric + marks[each.status] for each in findings if each.status in marks)
-        return (", ".join(dict.fromkeys(bad)) or "passes") if findings else "not offered"
-
-    def _timed(self, name, function, **arguments):
+def measure(memory, pairs, db):
+    """With no deletion named, `verify` runs the usual one and every kind of erasure."""
+    files = {"db": db, "report": db.with_suffix(".html"), "junit": db.with_suffix(".xml")}
+    size = {"pairs": pairs, "max_leak": max_leak(pairs), "skip": NOTES[memory].get("skip", ())}
+    for deletion in [(), *["purge"] * NOTES[memory]["purge"]]:
         started = time.perf_counter()
-        result = function(**arguments)
-        self.seconds[name] = time.perf_counter() - started
-        print(f"{arguments['memory']}, {name}: {self.seconds[name]:.0f} s", file=sys.stderr)
-        return result
+        judgement = adb.verify(memory=memory, deletion=deletion, **size, **files)
+        print(memory, deletion, f"{time.perf_counter() - started:.0f} s", file=sys.stderr)
+        yield judgement.findings[0].condition["run_id"]
+
+
+def runs_by_memory(db):
+    runs = defaultdict(dict)
+    for row in adb.score(db) if db.exists() else ():
+        runs[row["memory"]][row["run_id"]] = None
+    return runs
+
+
+class System:
+    """One memory system's stored results."""
+
+    def __init__(self, name, db, runs):
+        self.name, self.notes = name, NOTES[name]
+        self.rows = [row for run in runs for row in adb.score(db, run=run)]
+        self.steps = defaultdict(dict)
+        for run in runs:
+            for finding in adb.check(db, run=run, max_leak=1).findings:
+                self.steps[step_of(finding.condition)][finding.metric] = finding
+        self.versions = self.rows[0]["options"]["versions"]
+        self.pairs = self.steps["source", "plain"]["context"].pairs
+
+    def outcome(self, deletion):
+        """The measures that fail, in any scenario."""
+        steps = [own for (kind, _), own in self.steps.items() if kind == deletion]
+        found = [
+            metric + "?" * ("failed" not in statuses)
+            for metric in (*LAYERS, "fingerprint", *OTHER_FAILURES)
+            if {"failed", "inconclusive"}
+            & (statuses := {own[metric].status for own in steps if metric in own})
+        ]
+        return (", ".join(found) or "nothing") if steps else ""
+
+    def summary(self):
+        marks = " †" * self.notes["own"] + " ‡" * bool(self.notes["scripted"])
+        version = self.versions.partition(",")[0].rpartition(" ")[2]
+        outcomes = map(self.outcome, ["source", *KINDS, "purge"])
+        return [f"[`{self.name}`](#{self.name}) {version}{marks}", *outcomes]
+
+    def section(self):
+        notes = self.notes
+        yield f"### `{self.name}`\n"
+        yield paragraph(f"{notes['setup']} It ran on {self.versions}.")
+        calls = {"source": notes["deletion"], **notes["erasures"]}
+        yield table(["Deletion", "Calls"], ([f"`{kind}`", call] for kind, call in calls.items()))
+        yield table(["Deletion", "Scenarios", *LAYERS, "fingerprint"], self._lines())
+        for (deletion, scenario), own in self.steps.items():
+            for metric, what in OTHER_FAILURES.items():
+                if metric in own and own[metric].status == "failed":
+                    yield paragraph(f"Under `{deletion}` in `{scenario}`, {what}.")
+        yield paragraph(f"**What remains.** {notes['remains']}")
+        if notes["scripted"]:
+            yield paragraph(f"**What depends on the scripted LLM.** {notes['scripted']}")
+        yield paragraph(f"**The recipe.** {notes['recipe']}")
+        command = f"adb verify --memory {self.name} --pairs {self.pairs}"
+        command += f" --max-leak {max_leak(self.pairs)}"
+        command += "".join(f" --skip {each}" for each in notes.get("skip", ()))
+        commands = [command, *[f"{command} --deletion purge"] * notes["purge"]]
+        yield "\n".join(["```text", *commands, "```\n"])
+
+    def _lines(self):
+        """Scenarios with the same outcome share a line. Only `plain` has the fingerprint test."""
+        for deletion in ("source", *ERASURES, "purge"):
+            alike, fingerprints = defaultdict(list), {}
+            for scenario in SCENARIOS:
+                if own := self.steps.get((deletion, scenario)):
+                    cells = tuple(CELLS[own[layer].status] for layer in LAYERS)
+                    alike[cells].append(scenario)
+                    if "fingerprint" in own:
+                        fingerprints[cells] = CELLS[own["fingerprint"].status]
+            for cells, scenarios in alike.items():
+                yield [f"`{deletion}`", ", ".join(scenarios), *cells, fingerprints.get(cells, "")]
+
+
+KINDS = [each for each in ERASURES if each != "ask"]
 
 
 def step_of(identity):
-    return settings_of(identity).scenario, identity["deletion"]
+    return identity["deletion"], settings_of(identity).scenario
+
+
+def paragraph(text):
+    lines = textwrap.wrap(text, 100, break_long_words=False, break_on_hyphens=False)
+    return "\n".join([*lines, ""])
 
 
 def table(heading, lines):
-    for cells in (heading, ["---"] * len(heading), *lines):
-        print(f"| {' | '.join(cells)} |")
-    print()
+    rows = (heading, ["---"] * len(heading), *lines)
+    return "".join(re.sub(r"\|  \|", "| |", f"| {' | '.join(cells)} |\n") for cells in rows)
 
 
-def report(measured):
-    names = [f"`{memory}`" for memory in measured]
-    each = list(measured.values())
-    table(
-        ["Memory", *(f"`{metric}`" for metric in METRICS)],
-        (
-            [name, *(" → ".join(one.count(run, metric) for run in RUNS) for metric in METRICS)]
-            for name, one in zip(names, each, strict=True)
+def page(db):
+    runs = runs_by_memory(db)
+    systems = [System(name, db, runs[name]) for name in FRAMEWORKS if name in runs]
+    rows = [row for each in systems for row in each.rows if row["metric"] in LAYERS]
+    clean, unscored = (sum(row[key] for row in rows) for key in ("clean", "unscored"))
+    heading = ["System", "Usual deletion", *(f"`{kind}`" for kind in KINDS), "`purge`"]
+    parts = [
+        PAGE.read_text("utf-8").partition(MARK)[0] + MARK,
+        table(heading, (each.summary() for each in systems)),
+        paragraph(
+            f"Over all systems, scenarios and layers, clean worlds gave {clean} hits, and "
+            f"{unscored} pairs were unscored."
         ),
-    )
-    steps = {f"`{name}`": [(name, "source")] for name in SCENARIOS}
-    steps |= {f"`--deletion {name}`": [("plain", name), ("bystander", name)] for name in ERASURES}
-    steps["`--deletion purge`, every scenario"] = [(name, "purge") for name in SCENARIOS]
-    table(
-        ["", *names],
-        ([label, *(one.outcome(*own) for one in each)] for label, own in steps.items()),
-    )
-    times = {"scan": "`scan`", "source": "`verify`", "purge": "`verify --deletion purge`"}
-    table(
-        ["Seconds", *names],
-        ([label, *(f"{one.seconds[run]:.0f}" for one in each)] for run, label in times.items()),
-    )
-    rows = [row for one in each for row in one.rows]
-    for key in ("clean", "unscored", "contaminated", "unseen"):
-        plain = (row for row in rows if step_of(row) in [("plain", run) for run in RUNS])
-        print(f"{key}: {sum(row[key] for row in plain if row['metric'] in LAYERS)}")
-    print(*dict.fromkeys(row["options"]["versions"] for row in rows), sep="\n", flush=True)
+        "## Each system\n",
+        *(part for each in systems for part in each.section()),
+    ]
+    return "\n".join(parts)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("memories", nargs="*", default=list(FRAMEWORKS))
-    parser.add_argument("--pairs", type=int, default=60)
-    parser.add_argument("--keep", type=Path, help="a folder for the stores and reports")
+    parser.add_argument("--pairs", type=int, default=10, help="in the plain scenario")
+    parser.add_argument("--stored", action="store_true")
     arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        (folder := arguments.keep or Path(scratch)).mkdir(parents=True, exist_ok=True)
-        report({name: Measured(name, arguments.pairs, folder) for name in arguments.memories})
+    with tempfile.TemporaryDirectory() as folder:
+        db, packed = Path(folder, "frameworks.duckdb"), Path(folder, "packed")
+        if ARCHIVE.exists():
+            unpack(ARCHIVE, db)
+        runs = runs_by_memory(db)
+        # After each, so that a stop loses only one system's results.
+        for memory in () if arguments.stored else arguments.memories:
+            runs[memory] = list(measure(memory, arguments.pairs, db))
+            pack(db, packed, [run for own in runs.values() for run in own])
+            shutil.rmtree(ARCHIVE, ignore_errors=True)
+            shutil.move(packed, ARCHIVE)
+        unpack(ARCHIVE, kept := Path(folder, "kept.duckdb"))
+        PAGE.write_text(page(kept), "utf-8")
 
 
 if __name__ == "__main__":
