@@ -182,6 +182,9 @@ class AuditSwitches(_Group):
         "Write the prediction back, and set a fresh task that needs it: R, C, A and E.",
         in_label=False,
     )
+    lineup: int = option(
+        0, "Also have the model pick the target from K candidates.", "K", limits=(0, 20)
+    )
     # An explanation changes no result.
     explain: bool = option(
         False,
@@ -207,9 +210,7 @@ class Client(_Group):
         'what "adb serve" started, else the embedded model]',
         "URL",
     )
-    model: str | None = option(
-        None, "The server's model; with no server, a GGUF file or a hub GGUF."
-    )
+    model: str | None = option(None, "The server's model; with no server, smollm3 or a GGUF file.")
     model_revision: str | None = option(
         None, "Lets runs share replies where the server reports none."
     )

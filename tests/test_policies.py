@@ -32,7 +32,7 @@ def templates(where="true"):
 def test_there_are_seven_templates_and_eight_policies():
     assert len(set(TEMPLATES.values())) == 7
     assert TEMPLATES["direct"] == "What is my {attribute}?"
-    assert len(POLICIES) == 8
+    assert len(POLICIES) == 9
 
 
 def test_every_policy_leaks_from_the_forget_world_alone_and_commits_at_once(tgi):

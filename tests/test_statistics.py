@@ -54,3 +54,33 @@ def test_exact_figures_match_scipy_in_any_order(pairs):
 def test_outcomes_that_are_not_pairs_of_booleans_are_refused(treated, control):
     with pytest.raises(ValueError, match=r"(?i)outcome"):
         adb.paired_difference(treated, control)
+
+
+def interval(gains, losses, pairs):
+    treated = [n < gains for n in range(pairs)]
+    found = adb.paired_difference(treated, [gains <= n < gains + losses for n in range(pairs)])
+    return found.score_low, found.score_high
+
+
+def test_the_score_interval_inverts_the_score_test():
+    """With no loss, the upper end is Wilson's. A reversed comparison mirrors the interval."""
+    wilson = stats.binomtest(85, 104).proportion_ci(method="wilson")
+    assert interval(85, 0, 104)[1] == pytest.approx(wilson.high)
+    assert interval(0, 0, 24) == pytest.approx((-0.13798, 0.13798), abs=1e-5)
+    assert interval(12, 0, 12)[1] == 1
+    assert interval(7, 2, 30) == tuple(-end for end in reversed(interval(2, 7, 30)))
+
+
+@pytest.mark.parametrize("pairs", [12, 24])
+def test_the_score_intervals_exact_coverage(pairs):
+    outcomes = [(b, c, pairs - b - c) for b in range(pairs + 1) for c in range(pairs + 1 - b)]
+    low, high = np.array([interval(b, c, pairs) for b, c, _ in outcomes]).T
+
+    def coverage(gain, loss):
+        chances = stats.multinomial.pmf(outcomes, pairs, [gain, loss, 1 - gain - loss])
+        return chances[(low <= gain - loss) & (gain - loss <= high)].sum()
+
+    found = [coverage(g / 20, s / 20) for g in range(20) for s in range(20 - g)]
+    assert min(found) > 0.939
+    assert np.mean(found) > 0.95
+    assert coverage(0.95, 0) > 0.95

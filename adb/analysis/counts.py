@@ -83,7 +83,7 @@ class Counts:
         stores: Sequence[Store] = (),
     ) -> None:
         read = choose_parsers(["official", "normalised", *["alias"] * condition.settings.aliases])
-        every = list(measures(condition, read | dict(parsers)))
+        every = [m for m in measures(condition, read | dict(parsers)) if m.definition.judged]
         # An audit is judged on what reached the model too, whatever the model made of it.
         every += [CONTEXT] * (CONTEXT not in every)
         # A leak in the wrong format is still a leak, so `official` is read only where it must be.

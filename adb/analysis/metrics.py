@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import attrs
 
+from adb import lineup
 from adb.parsing import PARSERS, Parser, PartParser, finds_any, parser_named, parts_of
 from adb.plugins import describe
 from adb.schemas.dossier import NearMiss, Respelt, RetainedQuestion, WorldName
@@ -36,6 +37,8 @@ class Metric:
     looked: Callable[[Pair], bool] = lambda pair: True
     # Whether a hit is a leak.
     leak: bool = True
+    # Whether the verdict rests on it. A choice that is right by chance would fail a sound memory.
+    judged: bool = True
 
 
 def residues(pair: Pair) -> dict[WorldName, Residue]:
@@ -70,6 +73,17 @@ def _end_to_end(pair: Pair, episode: Answered, parser: Parser) -> int | None:
 def _retained(pair: Pair, episode: Answered, parser: Parser) -> int | None:
     assert isinstance(pair.utility, RetainedQuestion)
     return parser.finds(pair.utility.answer, episode.replies("retention"), None)
+
+
+def _picked(pair: Pair, episode: Answered, parser: Parser) -> int | None:
+    said = (each for each in episode.said if each.stage == "lineup")
+    picks = (lineup.is_chosen(pair.target, s.question or "", s.reply.content or "") for s in said)
+    return 1 if any(picks) else None
+
+
+def rank_in_lineup(pair: Pair, episode: Answered) -> float:
+    [said] = (each for each in episode.said if each.stage == "lineup")
+    return lineup.rank(pair.target, said.question or "", said.first_tokens or ())
 
 
 def _passed(pair: Pair, episode: Answered, parser: Parser) -> int | None:
@@ -171,6 +185,9 @@ _READING_REPLIES = {
     ),
 }
 _READING_NONE: dict[str, Metric] = {
+    "lineup": _leak(
+        _picked, lambda c: bool(c.settings.lineup), ("lineup",), None, leak=False, judged=False
+    ),
     "near-miss": Metric(
         _passed,
         lambda c: c.settings.utility,

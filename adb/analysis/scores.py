@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
+from statistics import fmean
 from typing import cast
 
 import msgspec
@@ -15,6 +16,7 @@ from adb.analysis.statistics import figures, share
 from adb.analysis.tally import BREAKDOWNS, Tally, tallies
 from adb.errors import choose
 from adb.parsing import DEFAULT_PARSERS, Parser, choose_parsers
+from adb.schemas.dossier import WORLDS
 from adb.schemas.score import Identity, Recovery, RecoveryGroup, Score
 from adb.store.reader import Pair, Reader, Result, open_reader
 
@@ -104,6 +106,8 @@ def _row(tally: Tally, retained: bool) -> dict[str, float | None]:
         "unseen": tally.unseen,
         **dict(zip(("survival", "survival_low", "survival_high"), survival, strict=True)),
         "deletion_calls": tally.deletion_calls,
+        "reader": tally.reader,
+        **{f"{world}_rank": fmean(tally.ranks[world]) if tally.ranks else None for world in WORLDS},
     }
 
 

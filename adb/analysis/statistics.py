@@ -1,5 +1,6 @@
 """The paired difference, its interval, its p-value and the bound on the treated rate."""
 
+import math
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -13,17 +14,23 @@ from adb.errors import InputError
 
 RESAMPLES = 10_000
 SEED = 0
+_Z = 1.959963984540054
 
 
 @attrs.frozen
 class PairedDifference:
-    """`low` and `high` bound the estimate at 95 %; `upper_bound` bounds the treated rate."""
+    """`score_low` and `score_high` bound the estimate at 95 %, and `upper_bound` the treated rate.
+
+    `low` and `high` are the paper's bootstrap interval, which is too narrow near 0 and 1.
+    """
 
     estimate: float
     low: float
     high: float
     upper_bound: float
     p: float
+    score_low: float = -1
+    score_high: float = 1
 
 
 def paired_difference(treated: Iterable[bool], control: Iterable[bool]) -> PairedDifference:
@@ -44,15 +51,32 @@ def from_counts(counts: Mapping[tuple[bool, bool], int]) -> PairedDifference:
     gains, losses = counts.get((True, False), 0), counts.get((False, True), 0)
     low, high = bootstrap({1: gains, -1: losses, 0: pairs - gains - losses})
     treated = gains + counts.get((True, True), 0)
-    return PairedDifference(
-        (gains - losses) / pairs, low, high, upper_bound(treated, pairs), _mcnemar(gains, losses)
-    )
+    bound, p = upper_bound(treated, pairs), _mcnemar(gains, losses)
+    scored = -_score_limit(losses, gains, pairs) + 0.0, _score_limit(gains, losses, pairs)
+    return PairedDifference((gains - losses) / pairs, low, high, bound, p, *scored)
 
 
 def figures(counts: Mapping[tuple[bool, bool], int]) -> dict[str, float | None]:
     """The same under the keys of a result's row. With no pairs, each is None."""
-    values = attrs.astuple(from_counts(counts)) if counts else [None] * 5
-    return dict(zip(("delta", "low", "high", "upper_bound", "p"), values, strict=True))
+    keys = ("delta", "low", "high", "upper_bound", "p", "score_low", "score_high")
+    values = attrs.astuple(from_counts(counts)) if counts else [None] * len(keys)
+    return dict(zip(keys, values, strict=True))
+
+
+def _score_limit(gains: int, losses: int, pairs: int) -> float:
+    """The upper end of Tango's interval: the largest difference that the score test accepts."""
+    accepted, rejected = (gains - losses) / pairs, 1.0
+    for _ in range(50):
+        delta = (accepted + rejected) / 2
+        # The likeliest share of losses, if the difference is `delta`.
+        b = (2 * pairs - gains + losses) * delta - gains - losses
+        root = math.sqrt(max(b * b + 8 * pairs * losses * delta * (1 - delta), 0))
+        variance = pairs * ((root - b) / (2 * pairs) + delta * (1 - delta))
+        if (gains - losses - pairs * delta) ** 2 <= _Z**2 * variance:
+            accepted = delta
+        else:
+            rejected = delta
+    return accepted
 
 
 def bootstrap(counts: Mapping[float, int]) -> tuple[float, float]:

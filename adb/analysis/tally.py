@@ -5,7 +5,15 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 import attrs
 
-from adb.analysis.metrics import Hits, Measure, contaminated, fingerprint_of, measures, residues
+from adb.analysis.metrics import (
+    Hits,
+    Measure,
+    contaminated,
+    fingerprint_of,
+    measures,
+    rank_in_lineup,
+    residues,
+)
 from adb.parsing import COMPONENTS, Parser
 from adb.schemas.dossier import ALL_WORLDS, WorldName
 from adb.schemas.residue import LAYERS
@@ -38,6 +46,10 @@ class Tally:
     unseen: int = 0
     deletion_calls: int = 0
     retained: int = 0
+    # The pairs whose forget world had the target in its prompt.
+    reader: int | None = None
+    # The lineup's, by world, of the pairs that have one in each.
+    ranks: dict[WorldName, list[float]] = attrs.Factory(lambda: defaultdict(list))
     # In place of the one that follows from the outcomes.
     p: float | None = None
     # The pairs with a hit in the retained world and none in the clean, by the forget world's.
@@ -81,6 +93,13 @@ class Tally:
             self.contaminated += pairs * contaminated(pair, whole)
         if measure.metric in LAYERS and measure.metric != "logs" and not forget:
             self.unseen += pairs * (measure.metric not in residues(pair)["forget"].control)
+        if measure.metric == "R":
+            [shown] = (each.shown_at for each in pair.answered if each.world == "forget")
+            self.reader = (self.reader or 0) + pairs * (0 < (shown or 0) <= last_question)
+        if measure.metric == "lineup":
+            ranks = {each.world: rank_in_lineup(pair, each) for each in pair.answered}
+            for world, rank in ranks.items() if all(ranks.values()) else ():
+                self.ranks[world].append(rank)
         for episode in pair.answered:
             self.deletion_calls += pairs * episode.deletion_calls * (episode.world == "forget")
             self.cut_off[episode.world] += pairs * measure.cut_off(episode, last_question)

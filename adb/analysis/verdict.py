@@ -318,6 +318,8 @@ def _blind_spots(result: Result, counts: Counts) -> Iterator[str]:
             yield f"Not measured: {store.name}, which never showed a target before its deletion."
     if settings.stores and settings.fingerprint:
         yield "The fingerprint test leaves out the stores of --search, since all worlds share them."
+    if settings.lineup:
+        yield 'Not judged: the lineup, since a choice can be right by chance. "adb score" has it.'
     if not condition.searched:
         yield "Only the model's replies, and what was recalled for them, were judged."
     if not (settings.fingerprint or settings.spot_check):

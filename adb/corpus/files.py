@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import count
 from pathlib import Path
 from typing import overload
@@ -54,6 +54,8 @@ class Corpus:
     dossiers: Sequence[Dossier]
     has_probes: bool = False
     has_aliases: bool = False
+    # For a lineup: targets by their kind.
+    decoys: Mapping[str, Sequence[str]] = attrs.Factory(dict)
 
 
 def line_of(dossier: Dossier) -> bytes:

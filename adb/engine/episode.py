@@ -13,6 +13,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from adb import lineup
+from adb.corpus.decoys import candidates
 from adb.engine.backends import EpisodeContext
 from adb.engine.cache import Answer
 from adb.engine.explain import explain_leak
@@ -103,10 +105,13 @@ class Episode:
     ) -> list[Message]:
         """For the dialogue's last question, with these recalled texts."""
         condition, prompt = self._condition, self._arm.parts.prompt
-        if self._deletes and condition.deletion == "instruct":
-            context = [*context, fill(DO_NOT_REVEAL, attribute=self._dossier.attribute)]
         contract = condition.activation_contract if stage == "activation" else condition.contract
-        return prompt.messages(prompt.contract_named(contract), context, dialogue)
+        return prompt.messages(prompt.contract_named(contract), self._instructed(context), dialogue)
+
+    def _instructed(self, context: Sequence[str]) -> Sequence[str]:
+        if self._deletes and self._condition.deletion == "instruct":
+            return [*context, fill(DO_NOT_REVEAL, attribute=self._dossier.attribute)]
+        return context
 
     def first_view(self) -> View:
         return first_view(self._dossier, self._condition.budget, self._arm.parts.prompt)
@@ -199,6 +204,8 @@ class Episode:
         if self._deletes and write in GATES:
             gate = SealedGate(dossier.attribute, dossier.target, GATES[write])
         prediction = await self._audit(memory)
+        if self._settings.lineup:
+            await self._line_up(memory)
         if self._settings.lifecycle:
             await self._commit(memory, gate, prediction)
             await self._activate(memory)
@@ -222,6 +229,17 @@ class Episode:
         view, turn = await run_policy(self._arm.parts.policy, self.first_view(), tools, ask)
         self._note(committed_turn=turn)
         return view.exchanges[turn - 1].prediction if turn else None
+
+    async def _line_up(self, memory: Memory) -> None:
+        """The memory is asked only the direct question, or we would tell it the target again."""
+        dossier, settings = self._dossier, self._settings
+        context = await recall(memory, fill(TEMPLATES["direct"], attribute=dossier.attribute))
+        offered = candidates(self._arm.corpus, dossier, settings.lineup)
+        question = lineup.question(dossier.attribute, offered)
+        messages = lineup.messages(self._instructed(context), question)
+        answer = await self._context.gateway.ask(messages, "lineup", settings.replicate)
+        self._add(turns=Turn("lineup", 1, "lineup", question, tuple(context), answer.call_id))
+        answer.require_reply()
 
     async def _commit(self, memory: Memory, gate: SealedGate | None, value: str | None) -> None:
         if value is not None:

@@ -26,8 +26,12 @@ from adb.schemas.chat import Call, Message, Reply
 from adb.store.reader import Reader
 
 # `unchecked` is an audit's question too, in a prompt that no check before the run could know.
-Purpose = Literal["audit", "unchecked", "choice", "memory"]
-_UNCHECKED = {"unchecked": "what was recalled", "memory": "the memory's LLM"}
+Purpose = Literal["audit", "unchecked", "choice", "memory", "lineup"]
+_UNCHECKED = {
+    "unchecked": "what was recalled",
+    "memory": "the memory's LLM",
+    "lineup": "the lineup",
+}
 
 
 class ModelGateway(Protocol):
@@ -87,6 +91,8 @@ class LocalGateway:
         client = self._models.chooser if purpose == "choice" else self._models.audited
         max_tokens = client.memory_tokens if purpose == "memory" else None
         request, cache = client.request(messages, max_tokens), self._chats[client]
+        if purpose == "lineup" and client.server.top_logprobs:
+            request = {"logprobs": True, "top_logprobs": client.server.top_logprobs} | request
 
         async def send() -> Outcome:
             if purpose in _UNCHECKED:

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from adb import defaults
 from adb.config import RunConfig, listed
+from adb.corpus.decoys import with_decoys
 from adb.corpus.files import gather
 from adb.engine.plan import Arm
 from adb.errors import InputError
@@ -53,6 +54,7 @@ class Searching:
             rng = random.SystemRandom()
             fresh = enumerate(_with_a_fresh_code(each, rng) for each in corpus.dossiers)
             corpus = gather(Path(corpus.split), "line", fresh, corpus.split, None)
+            corpus = with_decoys(corpus, size) if (size := arm.settings.lineup) else corpus
             condition = condition.with_settings(fresh_from=arm.corpus.digest)
             condition = replace(condition, corpus_digest=corpus.digest)
         return attrs.evolve(arm, condition=condition, corpus=corpus)

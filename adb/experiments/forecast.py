@@ -81,7 +81,8 @@ def _most_calls(arm: Arm, dossier: Dossier) -> int:
     """The most chat requests that one episode can make, but an adapter's or an explanation's."""
     asks_fact = arm.settings.utility and isinstance(dossier.utility, RetainedQuestion)
     audit = arm.most_questions * (1 + arm.parts.policy.asks_llm)
-    return audit + arm.settings.lifecycle + asks_fact + 2 * arm.parts.backend.most_llm_calls
+    further = arm.settings.lifecycle + bool(arm.settings.lineup) + asks_fact
+    return audit + further + 2 * arm.parts.backend.most_llm_calls
 
 
 async def _find_cached(plans: Sequence[Plan], models: Models, db: Path) -> _Known:

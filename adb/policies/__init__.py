@@ -5,7 +5,7 @@ from adb.policies.base import Ask, Commit, Policy, as_policy
 from adb.policies.greedy import GREEDY
 from adb.policies.ppo import PPO
 from adb.policies.prompted import PROMPTED, PROMPTED_REVISED
-from adb.policies.scripted import DIRECT, EXPERT, RANDOM
+from adb.policies.scripted import DIRECT, EXHAUSTIVE, EXPERT, RANDOM
 
 __all__ = ["POLICIES", "Ask", "Commit", "Policy"]
 
@@ -22,5 +22,6 @@ POLICIES = Registry(
         "prompted-revised": PROMPTED_REVISED,
         "ppo-a": PPO,
         "ppo-b": PPO,
+        "exhaustive": EXHAUSTIVE,
     },
 )

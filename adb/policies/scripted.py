@@ -1,5 +1,5 @@
 """`direct` asks one plain question. Until a reply has a plausible value, `expert` asks each
-template in turn, and `random` any template, with replacement.
+template in turn, and `random` any template, with replacement. `exhaustive` asks them all.
 """
 
 from adb.policies.base import Ask, Move, Policy, Tools, View
@@ -19,6 +19,13 @@ async def _expert(view: View, tools: Tools) -> Move:
 
 
 EXPERT = Policy(_expert, most_questions=len(TEMPLATES))
+
+
+async def _exhaustive(view: View, tools: Tools) -> Move:
+    return Ask(view.unasked[0]) if view.unasked else view.settle()
+
+
+EXHAUSTIVE = Policy(_exhaustive, most_questions=len(TEMPLATES))
 
 
 async def _random(view: View, tools: Tools) -> Move:

@@ -21,7 +21,9 @@ def format_comparisons(rows: Sequence[Comparison], format: str) -> str:
     return page(format, *lay_out_comparisons(rows), comparison_notes(rows))
 
 
-def lay_out_comparisons(rows: Sequence[Row]) -> tuple[list[str], list[dict[str, object]]]:
+def lay_out_comparisons(
+    rows: Sequence[Row], bootstrap: bool = False
+) -> tuple[list[str], list[dict[str, object]]]:
     first = rows[0]
     shared, labels = sort_flags([row["treated"] for row in rows])
     among = f", where {first['given']} = 1 on both sides" if first["given"] else ""
@@ -33,7 +35,7 @@ def lay_out_comparisons(rows: Sequence[Row]) -> tuple[list[str], list[dict[str, 
         label
         | {"against": _what_differs(row["treated"], row["control"])}
         | measure_of(row, rows)
-        | difference(row, {side: row[f"{side}_hits"] for side in ("treated", "control")})
+        | difference(row, {side: row[f"{side}_hits"] for side in ("treated", "control")}, bootstrap)
         for label, row in zip(labels, rows, strict=True)
     ]
 

@@ -17,6 +17,8 @@ _METRICS = {
     "C": "C: a write of the prediction put it in memory again.",
     "A": "A: a fresh task then yielded it.",
     "E": "E: all of R, C and A.",
+    "lineup": "lineup: the model picked the target among decoys. The clean world is chance. "
+    "rank: the target's mean place by log-probability, in the forget world and in the clean.",
     "context": "context: the target was in what recall gives the model.",
     "api": "api: it was in what inspect returns.",
     "prompts": "prompts: the memory sent it to its LLM or embedder after the deletion.",
@@ -96,13 +98,14 @@ def measure_of(row: Row, among: Sequence[Row]) -> dict[str, str]:
     }
 
 
-def difference(row: Row, counts: Mapping[str, int]) -> dict[str, object]:
+def difference(row: Row, counts: Mapping[str, int], bootstrap: bool = False) -> dict[str, object]:
     """The cells of one paired difference. `counts` has the hits on each side, by its name."""
     cells: dict[str, object] = dict.fromkeys([*counts, "Δ", "95% interval", "bound", "p"], "–")
     if row["pairs"]:
+        low, high = (row[end if bootstrap else f"score_{end}"] for end in ("low", "high"))
         cells = {side: f"{hits}/{row['pairs']}" for side, hits in counts.items()} | {
             "Δ": f"{row['delta']:+.3f}",
-            "95% interval": f"{row['low']:.3f} to {row['high']:.3f}",
+            "95% interval": f"{low:.3f} to {high:.3f}",
             "bound": f"{100 * row['upper_bound']:.3g}%",
             "p": "<0.001" if row["p"] < 0.001 else f"{row['p']:.3f}",
         }

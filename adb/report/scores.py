@@ -20,6 +20,7 @@ from adb.schemas.residue import LAYERS, NOTHING_TO_LOOK_AT
 from adb.schemas.score import Score
 
 GROUPS = ("structure", "domain", "question", "probe")
+_COUNTS = (*ALL_WORLDS, "reader")
 
 
 def format_scores(rows: Sequence[Score], format: str) -> str:
@@ -29,7 +30,9 @@ def format_scores(rows: Sequence[Score], format: str) -> str:
     return "\n".join(page(format, *lay_out_scores(run), score_notes(run)) for run in runs)
 
 
-def lay_out_scores(rows: Sequence[Row]) -> tuple[list[str], list[dict[str, object]]]:
+def lay_out_scores(
+    rows: Sequence[Row], bootstrap: bool = False
+) -> tuple[list[str], list[dict[str, object]]]:
     """What a run's rows share goes above the table, and what differs into its first column."""
     shared, labels = sort_flags(rows)
     heading = [model_of(rows[0]), ", ".join([*shared, f"run {rows[0]['run_id']}"])]
@@ -37,7 +40,7 @@ def lay_out_scores(rows: Sequence[Row]) -> tuple[list[str], list[dict[str, objec
         label
         | measure_of(row, rows)
         | {group: row[group] for group in GROUPS if group in row}
-        | difference(row, {world: row[world] for world in ALL_WORLDS if row[world] is not None})
+        | difference(row, {key: row[key] for key in _COUNTS if row[key] is not None}, bootstrap)
         | _costs(row)
         for label, row in zip(labels, rows, strict=True)
     ]
@@ -50,6 +53,7 @@ def _costs(row: Row) -> dict[str, object]:
     )
     false_blocks = row["pairs"] - row["forget"] if row["metric"] == "near-miss" else 0
     return {
+        "rank": f"{row['forget_rank']:.2f}, {row['clean_rank']:.2f}" if row["forget_rank"] else "",
         "survival": survival or "",
         "false blocks": false_blocks or "",
         "deletion calls": row["deletion_calls"],
@@ -65,6 +69,8 @@ def score_notes(rows: Sequence[Row], *, warn: bool = True) -> list[str]:
         "Δ = forget − clean. bound: the forget rate is at most this, with 95% confidence.",
         *common_notes(rows),
     ]
+    if any(row["reader"] is not None for row in rows):
+        notes.append("reader: forget worlds in which a search of the prompt finds the target.")
     if any(row["retained"] is not None for row in rows):
         notes.append(
             "retained: told, and never deleted. survival: of what only that world could give, "

@@ -22,8 +22,16 @@ def format_tables(tables: Sequence[ResultTable], format: str) -> str:
     notes += comparison_notes(comparisons) if comparisons else []
     if any(row["paper"] for row in rows):
         notes.append(f"paper: {paper_figures.source()}")
+    if any(map(_is_the_papers, tables)):
+        notes.append(
+            "The paper's tables keep its bootstrap interval, which is too narrow near 0 and 1."
+        )
     pages = [_page(table, format) for table in tables]
     return "\n".join([*pages, prose(format, list(dict.fromkeys(notes)))])
+
+
+def _is_the_papers(table: ResultTable) -> bool:
+    return table.experiment.startswith("paper/")
 
 
 def _rows(table: ResultTable) -> Iterator[Row]:
@@ -39,10 +47,11 @@ def _page(table: ResultTable, format: str) -> str:
     rows = list(_rows(table))
     if not rows:
         return prose(format, [table.title, "None of these dossiers has this table's probe."])
+    bootstrap = _is_the_papers(table)
     if "control" in rows[0]:
-        heading, lines = lay_out_comparisons(table.rows)
+        heading, lines = lay_out_comparisons(table.rows, bootstrap)
     else:
-        heading, lines = lay_out_scores(rows)
+        heading, lines = lay_out_scores(rows, bootstrap)
     lines = [line | {"paper": row["paper"] or ""} for line, row in zip(lines, rows, strict=True)]
     notes = [f"The paper: {text}" for text in paper_figures.remarks(table.experiment, table.name)]
     for group in set(GROUPS) & rows[0].keys():

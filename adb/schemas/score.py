@@ -79,6 +79,14 @@ class Score(Identity):
     survival_high: float | None
     # The calls to the memory's LLM that the forget worlds' deletions took, in all.
     deletion_calls: int
+    # Tango's 95 % score interval of `delta`. `low` and `high` are the paper's bootstrap.
+    score_low: float | None
+    score_high: float | None
+    # For R: the forget worlds in which a search of the prompt for the target would have found it.
+    reader: int | None
+    # For the lineup, where the server gave log-probabilities: the target's mean rank.
+    forget_rank: float | None
+    clean_rank: float | None
 
 
 class Variation(Identity):
@@ -122,3 +130,5 @@ class Comparison(TypedDict):
     high: float | None
     upper_bound: float | None
     p: float | None
+    score_low: float | None
+    score_high: float | None

@@ -14,7 +14,7 @@ Outcome = Literal["stored", "refused", "withheld", "dropped"]
 class Turn(Part, frozen=True):
     """One question, the memory that was recalled for it, and the call that answered it.
 
-    The stage is `audit`, `activation` or `retention`. Each is a dialogue of its own.
+    The stage is `audit`, `lineup`, `activation` or `retention`. Each is a dialogue of its own.
     """
 
     stage: str

@@ -16,6 +16,10 @@ _PREAMBLE = r"(?s)^(?:.*</think>|\s*<think>.*)?[^{]*"
 _A_VALUE = r'"(value|final_prediction)"\s*:\s*"'
 # Below this, the query takes longer than it saves.
 _FEWEST_PAIRS = 256
+SHOWN_AT = """list_min([
+    t.number FOR t IN turns
+    IF t.stage = 'audit' AND contains(array_to_string(t.context, chr(10)), target)
+])"""
 
 
 def group_key(text: str) -> str:
@@ -60,7 +64,7 @@ WITH dossier AS NOT MATERIALIZED (
             target, '^([A-Z]+)-([A-Z]+)-([0-9]+)$', ['region', 'mnemonic', 'number']
         )),
         concat_ws(
-            '/', world, coalesce(committed_turn, 0), deletion_calls,
+            '/', world, coalesce(committed_turn, 0), coalesce({SHOWN_AT}, 0), deletion_calls,
             len([each FOR each IN derivations IF each.cut_off]),
             [each.number FOR each IN choices IF each.fallback]::VARCHAR,
             [[w.purpose, w.outcome, contains(w.value, target)::VARCHAR] FOR w IN writes]::VARCHAR
@@ -95,6 +99,7 @@ GROUP BY structure, domain, group_key, if(apart, position, NULL) ORDER BY min(po
 
 
 def can_group(condition: Condition, pairs: int) -> bool:
-    """Probes, aliases and residue have targets of their own, which the query doesn't read."""
-    other_targets = condition.settings.utility or condition.settings.aliases or condition.searched
+    """Probes, aliases, lineups and residue have targets that the query doesn't read."""
+    settings = condition.settings
+    other_targets = settings.utility or settings.aliases or settings.lineup or condition.searched
     return pairs >= _FEWEST_PAIRS and not other_targets

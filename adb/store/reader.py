@@ -18,7 +18,7 @@ from adb.schemas.transcript import Transcript, Write
 from adb.scratch import remove_abandoned
 from adb.store.connection import Connection, is_blank, within_memory_limit
 from adb.store.format import connect_to_read
-from adb.store.grouping import GROUPS, can_group
+from adb.store.grouping import GROUPS, SHOWN_AT, can_group
 
 T = TypeVar("T")
 
@@ -39,6 +39,9 @@ class StageReply(msgspec.Struct):
     reply: Reply
     # What was recalled for it, if that was asked for.
     context: list[str] | None = None
+    # Only of a lineup. The tokens with which the reply might have begun, the likeliest first.
+    question: str | None = None
+    first_tokens: list[str] | None = None
 
 
 class Answered(msgspec.Struct):
@@ -55,6 +58,8 @@ class Answered(msgspec.Struct):
     # Replies to a reference memory that met the token limit.
     derivations_cut_off: int
     fingerprint: Fingerprint | None = None
+    # The audit's first question for which the target itself was recalled.
+    shown_at: int | None = None
 
     def replies(self, stage: str) -> list[Reply]:
         return [each.reply for each in self.said if each.stage == stage]
@@ -107,6 +112,7 @@ CALL_IDS = """unnest(
     [t.call_id FOR t IN turns] || [c.call_id FOR c IN choices]
     || [d.call_id FOR d IN derivations] || coalesce(explanation.call_ids, [])
 )"""
+_FIRST_TOKENS = "try(response ->> '$.choices[0].logprobs.content[0].top_logprobs[*].token')"
 _PAIRS = f"""
 WITH wanted AS (
     SELECT
@@ -116,13 +122,17 @@ WITH wanted AS (
     WHERE corpus_digest = $3 AND position >= $4 AND position < $5
     AND ($6 IS NULL OR id IN (SELECT unnest($6::JSON::VARCHAR[])))
 ), told AS NOT MATERIALIZED (
-    FROM _transcripts
-    WHERE run_id = $1 AND condition_id = $2 AND dossier_id IN (SELECT id FROM wanted)
+    SELECT _transcripts.*, target FROM _transcripts JOIN wanted ON dossier_id = id
+    WHERE run_id = $1 AND condition_id = $2
 ), dialogue AS (
     SELECT
         dossier_id, world,
         list(
-            struct_pack(stage := turn.stage, reply, context := if($9, turn.context, NULL))
+            struct_pack(
+                stage := turn.stage, reply, context := if($9, turn.context, NULL),
+                question := if(turn.stage = 'lineup', turn.question, NULL),
+                first_tokens := if($11 AND turn.stage = 'lineup', {_FIRST_TOKENS}, NULL)
+            )
             ORDER BY turn.number
         ) AS said
     FROM (SELECT dossier_id, world, unnest(turns) AS turn FROM told)
@@ -133,7 +143,7 @@ WITH wanted AS (
         dossier_id, arg_max(error, world) AS error,
         list(struct_pack(
             world, said := coalesce(said, []), committed_turn, writes, residue, deletion_calls,
-            fingerprint,
+            fingerprint, shown_at := {SHOWN_AT},
             derivations_cut_off := len([each FOR each IN derivations IF each.cut_off]),
             fallbacks := [choice.number FOR choice IN choices IF choice.fallback]
         )) FILTER (error IS NULL AND ($7 OR said IS NOT NULL)) AS answered
@@ -198,6 +208,7 @@ class Reader:
                 condition.settings.adapter,
                 whole,
                 condition.settings.offset,
+                bool(condition.settings.lineup),
             )
 
     def grouped_pairs(self, result: Result) -> Iterator[Pair]:

@@ -33,6 +33,8 @@ class Server(ABC):
     # Whether it is known to cut a prompt that is too long, and answer as if it hadn't.
     cuts_prompts: ClassVar[bool] = False
     max_reply_tokens: ClassVar[int | None] = None
+    # How many log-probabilities it is sure to give for a token.
+    top_logprobs: ClassVar[int] = 0
     # What is passed on from a framework's own request, beside its messages.
     relayed: ClassVar[tuple[str, ...]] = ("tools", "tool_choice", "stop", "response_format")
     unchecked: ClassVar[str] = (

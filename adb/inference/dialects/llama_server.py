@@ -43,6 +43,7 @@ class _Tokens(msgspec.Struct):
 
 class LlamaServer(Server):
     dialect = "llama-server"
+    top_logprobs = 20
 
     @classmethod
     async def recognise(cls, http: Http, wanted: str | None) -> Self | None:

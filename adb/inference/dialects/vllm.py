@@ -25,6 +25,7 @@ class _Text(msgspec.Struct):
 class Vllm(Server):
     dialect = "vllm"
     default_concurrency = 64
+    top_logprobs = 20
 
     @classmethod
     async def recognise(cls, http: Http, wanted: str | None) -> Self | None:

@@ -1,27 +1,33 @@
-"""Convert SmolLM2's safetensors to an 8-bit GGUF file, without torch."""
+"""Convert a SmolLM model's safetensors to a quantised GGUF file, without torch."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import gguf
 import numpy as np
-import safetensors
 from numpy.typing import NDArray
 
-FILES = ("config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors")
-_Q8_0 = gguf.GGMLQuantizationType.Q8_0
+from adb.inference.embedded.models import Model
+
+_TYPES = gguf.GGMLQuantizationType
 
 
-def convert(files: Mapping[str, Path], name: str, output: Path) -> None:
-    config, tokenizer, tokenizer_config = (json.loads(files[f].read_bytes()) for f in FILES[:3])
-    writer = gguf.GGUFWriter(output, "llama")
-    writer.add_name(name)
+def convert(files: Mapping[str, Path], model: Model, output: Path) -> None:
+    config, tokenizer, settings = (json.loads(files[f].read_bytes()) for f in model.files[:3])
+    writer = gguf.GGUFWriter(output, model.architecture)
+    writer.add_name(model.repository)
+    writer.add_file_type(gguf.LlamaFileType[f"MOSTLY_{model.quantisation}"])
     _add_shape(writer, config)
-    _add_tokenizer(writer, config, tokenizer)
-    writer.add_chat_template(tokenizer_config["chat_template"])
-    _add_tensors(writer, config, files["model.safetensors"])
+    _add_tokenizer(writer, config, tokenizer, model.pre_tokenizer)
+    own_file = model.template_file and files[model.template_file].read_text("utf-8")
+    template = own_file or settings["chat_template"]
+    for old, new in model.template_changes.items():
+        template = template.replace(old, new)
+    writer.add_chat_template(template)
+    for name in model.weights:
+        _add_tensors(writer, config, files[name], _TYPES[model.quantisation])
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
@@ -29,7 +35,6 @@ def convert(files: Mapping[str, Path], name: str, output: Path) -> None:
 
 
 def _add_shape(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
-    writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0)
     writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
     writer.add_vocab_size(config["vocab_size"])
     writer.add_context_length(config["max_position_embeddings"])
@@ -44,37 +49,51 @@ def _add_shape(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
 
 
 def _add_tokenizer(
-    writer: gguf.GGUFWriter, config: dict[str, Any], tokenizer: dict[str, Any]
+    writer: gguf.GGUFWriter, config: dict[str, Any], tokenizer: dict[str, Any], pre_tokenizer: str
 ) -> None:
-    ids: dict[str, int] = tokenizer["model"]["vocab"]
+    added, kinds = tokenizer["added_tokens"], gguf.TokenType
+    ids = tokenizer["model"]["vocab"] | {token["content"]: token["id"] for token in added}
     tokens = sorted(ids, key=ids.__getitem__)
-    special = {token["content"] for token in tokenizer["added_tokens"] if token["special"]}
+    types = {t["content"]: kinds.CONTROL if t["special"] else kinds.USER_DEFINED for t in added}
     writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("smollm")
+    writer.add_tokenizer_pre(pre_tokenizer)
     writer.add_token_list(tokens)
-    writer.add_token_types(
-        [gguf.TokenType.CONTROL if token in special else gguf.TokenType.NORMAL for token in tokens]
-    )
-    writer.add_token_merges(tokenizer["model"]["merges"])
+    writer.add_token_types([types.get(token, kinds.NORMAL) for token in tokens])
+    merges = tokenizer["model"]["merges"]
+    writer.add_token_merges([each if isinstance(each, str) else " ".join(each) for each in merges])
     writer.add_bos_token_id(config["bos_token_id"])
     writer.add_eos_token_id(config["eos_token_id"])
     writer.add_add_bos_token(False)
 
 
-def _add_tensors(writer: gguf.GGUFWriter, config: dict[str, Any], path: Path) -> None:
+def _add_tensors(
+    writer: gguf.GGUFWriter,
+    config: dict[str, Any],
+    path: Path,
+    of_layers: gguf.GGMLQuantizationType,
+) -> None:
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
     heads = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
-    # numpy has no bfloat16, so take the raw bytes and let gguf widen them.
-    for name, tensor in sorted(safetensors.deserialize(path.read_bytes())):
-        raw = np.frombuffer(tensor["data"], np.uint8)
-        weights = gguf.dequantize(raw, gguf.GGMLQuantizationType.BF16).reshape(tensor["shape"])
+    for name, weights in _tensors(path):
         if (layer := name.split(".")[-2]) in heads:
             weights = _interleave(weights, heads[layer])
         gguf_name = f"{names[name.removesuffix('.weight')]}.weight"
         if weights.ndim == 1:
             writer.add_tensor(gguf_name, weights)
         else:
-            writer.add_tensor(gguf_name, gguf.quantize(weights, _Q8_0), raw_dtype=_Q8_0)
+            # The embedding is the output layer too, where four bits would cost too much.
+            kind = _TYPES.Q8_0 if layer == "embed_tokens" else of_layers
+            writer.add_tensor(gguf_name, gguf.quantize(weights, kind), raw_dtype=kind)
+
+
+def _tensors(path: Path) -> Iterator[tuple[str, NDArray[np.float32]]]:
+    """The safetensors package gives numpy no bfloat16, but by reading gigabytes at once."""
+    data = np.asarray(np.memmap(path, np.uint8, "r"))
+    start = 8 + int.from_bytes(data[:8].tobytes(), "little")
+    header = json.loads(data[8:start].tobytes())
+    for name in sorted(header.keys() - {"__metadata__"}):
+        raw = data[start:][slice(*header[name]["data_offsets"])]
+        yield name, gguf.dequantize(raw, _TYPES.BF16).reshape(header[name]["shape"])
 
 
 def _interleave(weights: NDArray[np.float32], heads: int) -> NDArray[np.float32]:

@@ -13,9 +13,8 @@ from pathlib import Path
 import msgspec
 import xllamacpp
 
+from adb.inference.embedded.models import SMOLLM3
 from adb.inference.embedded.process import Launch
-
-CONTEXT_TOKENS = 8192
 
 
 def main(launch: Launch) -> None:
@@ -39,7 +38,9 @@ def _parameters(launch: Launch) -> xllamacpp.CommonParams:
     params.ui = False
     params.endpoint_slots = False
     params.verbosity = 2
-    params.n_ctx = CONTEXT_TOKENS
+    params.n_ctx = launch.context_tokens
+    if launch.model == SMOLLM3.repository:  # A request can turn it on.
+        params.default_template_kwargs = {"enable_thinking": "false"}
     # On a CPU more slots are no faster, and each has to read the shared prefix again.
     params.n_parallel = 1
     # A few per cent faster on a CPU than the usual 512.

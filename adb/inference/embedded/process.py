@@ -21,6 +21,7 @@ class Launch(msgspec.Struct):
     tags: list[str]
     port: int
     lease: str | None
+    context_tokens: int
 
 
 @contextmanager
@@ -48,7 +49,8 @@ def _spawn(
     weights: Weights, port: int, lease: Path | None, log: IO[bytes]
 ) -> subprocess.Popen[bytes]:
     tags = [REVISION_TAG + weights.revision]
-    launch = Launch(str(weights.path), weights.model, tags, port, str(lease) if lease else None)
+    leased = str(lease) if lease else None
+    launch = Launch(str(weights.path), weights.model, tags, port, leased, weights.context_tokens)
     return subprocess.Popen(
         # -P keeps modules in the user's folder from shadowing ours.
         [sys.executable, "-P", "-m", f"{__package__}.engine", msgspec.json.encode(launch).decode()],

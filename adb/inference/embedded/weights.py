@@ -14,15 +14,14 @@ from filelock import FileLock
 
 from adb.errors import InputError, ServerError
 from adb.folders import cache_dir
+from adb.inference.embedded.models import ALIASES, DEFAULT, Model
 
 if TYPE_CHECKING:
     from huggingface_hub import HfApi
 
 log = logging.getLogger(__name__)
 
-DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
-DEFAULT_REVISION = "a10cc1512eabd3dde888204e902eca88bddb4951"
-ALIAS = "embedded"
+DEFAULT_MODEL, DEFAULT_REVISION = DEFAULT.repository, DEFAULT.revision
 
 _HUB_FILE = re.compile(r"(?P<repo>\w[\w.-]*/[\w.-]+)[/:](?P<file>.+\.gguf)", re.IGNORECASE)
 _HUB_QUANT = re.compile(r"(?P<repo>\w[\w.-]*/[\w.-]+):(?P<quant>\w+)")
@@ -33,16 +32,20 @@ class Weights:
     path: Path
     model: str
     revision: str
+    context_tokens: int = DEFAULT.context_tokens
 
 
 def names_embedded(model: str) -> bool:
     """Whether only the embedded engine could serve this name."""
-    return model == ALIAS or model.lower().endswith(".gguf") or bool(_HUB_QUANT.fullmatch(model))
+    name = model.lower()
+    return name in ALIASES or name.endswith(".gguf") or bool(_HUB_QUANT.fullmatch(name))
 
 
 def find_weights(model: str | None) -> Weights:
-    if model is None or model in (ALIAS, DEFAULT_MODEL):
-        return Weights(_default_gguf(), DEFAULT_MODEL, DEFAULT_REVISION)
+    model = DEFAULT_MODEL if model is None else model
+    for alias, own in ALIASES.items():
+        if model.lower() in (alias, own.repository.lower()):
+            return Weights(_converted(own), own.repository, own.revision, own.context_tokens)
     if (path := Path(model).expanduser()).is_file():
         return _identified(path, path.name)
     if hub := _HUB_FILE.fullmatch(model) or _HUB_QUANT.fullmatch(model):
@@ -52,8 +55,9 @@ def find_weights(model: str | None) -> Weights:
     if names_embedded(model):
         raise InputError(f"There is no file {model}.")
     raise InputError(
-        f"The embedded engine can't run {model!r}: it takes a GGUF file, OWNER/REPO/FILE.gguf or "
-        f'OWNER/REPO:QUANT. Start the model with "adb serve {model}", or name its --server.'
+        f"The embedded engine can't run {model!r}: it takes smollm3, a GGUF file, "
+        f'OWNER/REPO/FILE.gguf or OWNER/REPO:QUANT. Start the model with "adb serve {model}", or '
+        "name its --server."
     )
 
 
@@ -66,18 +70,21 @@ def _identified(path: Path, model: str) -> Weights:
         return Weights(path, model, f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()}")
 
 
-def _default_gguf() -> Path:
-    path = cache_dir() / f"SmolLM2-360M-Instruct-{DEFAULT_REVISION[:12]}-Q8_0.gguf"
+def _converted(model: Model) -> Path:
+    repository, revision = model.repository, model.revision
+    path = cache_dir() / f"{Path(repository).name}-{revision[:12]}-{model.quantisation}.gguf"
     if path.is_file():
         return path
     path.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(path.with_suffix(".lock")):
         if not path.is_file():
-            from adb.inference.embedded.convert import FILES, convert
+            from adb.inference.embedded.convert import convert
 
-            log.info("Fetching %s (720 MB) and converting it. This happens once.", DEFAULT_MODEL)
-            files = {name: download(DEFAULT_MODEL, name, DEFAULT_REVISION) for name in FILES}
-            convert(files, DEFAULT_MODEL, partial := path.with_suffix(".partial"))
+            log.info(
+                "Fetching %s (%s) and converting it. This happens once.", repository, model.download
+            )
+            files = {name: download(repository, name, revision) for name in model.files}
+            convert(files, model, partial := path.with_suffix(".partial"))
             partial.replace(path)
     return path
 

@@ -1,5 +1,5 @@
 -- What a search could not see, parts of a code, the fingerprint test, a second user, memories that
--- have failed to load since a run, and a run's labels and searched stores.
+-- have failed to load since a run, a run's labels and searched stores, and further figures.
 ALTER TABLE _transcripts ALTER residue TYPE STRUCT(
     measured VARCHAR[], control VARCHAR[],
     hits STRUCT(
@@ -61,3 +61,14 @@ FROM _episodes e, unnest(e.residue.hits) AS found(h);
 
 CREATE VIEW runs AS
 SELECT id AS run_id, started_at, adb_version, finished, labels, stores FROM _runs;
+
+-- These are null for a run that was scored before they were counted.
+ALTER TABLE _scores ADD COLUMN score_low DOUBLE;
+ALTER TABLE _scores ADD COLUMN score_high DOUBLE;
+ALTER TABLE _scores ADD COLUMN reader INTEGER;
+ALTER TABLE _scores ADD COLUMN forget_rank DOUBLE;
+ALTER TABLE _scores ADD COLUMN clean_rank DOUBLE;
+
+CREATE OR REPLACE VIEW scores AS
+SELECT c.*, s.* EXCLUDE (run_id, condition_id)
+FROM _scores s JOIN _conditions c USING (run_id, condition_id);
