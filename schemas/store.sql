@@ -368,7 +368,7 @@ ALTER TABLE _starts ADD COLUMN seconds DOUBLE;
 
 -- Migration 0006_coverage
 -- What a search could not see, parts of a code, the fingerprint test, a second user, memories that
--- have failed to load since a run, and a run's labels and searched stores.
+-- have failed to load since a run, a run's labels and searched stores, and further figures.
 ALTER TABLE _transcripts ALTER residue TYPE STRUCT(
     measured VARCHAR[], control VARCHAR[],
     hits STRUCT(
@@ -381,12 +381,10 @@ ALTER TABLE _transcripts ALTER residue TYPE STRUCT(
     unwatched VARCHAR[], remarks VARCHAR[], chat_only BOOLEAN,
     second_user STRUCT(places VARCHAR[], kept VARCHAR[], lost VARCHAR[]), control_stores VARCHAR[]
 ) USING CASE WHEN residue IS NOT NULL THEN
-    struct_insert(
-        struct_pack(
-            residue.measured, residue.control,
-            hits := [struct_insert(h, store := '') FOR h IN residue.hits],
-            residue.kept, residue.lost, residue.cut_off
-        ),
+    struct_pack(
+        measured := residue.measured, control := residue.control,
+        hits := [struct_insert(h, store := '') FOR h IN residue.hits],
+        kept := residue.kept, lost := residue.lost, cut_off := residue.cut_off,
         parts := [], unsearched := [], unwatched := [], remarks := [], chat_only := false,
         second_user := NULL, control_stores := []
     )
@@ -432,3 +430,14 @@ FROM _episodes e, unnest(e.residue.hits) AS found(h);
 
 CREATE VIEW runs AS
 SELECT id AS run_id, started_at, adb_version, finished, labels, stores FROM _runs;
+
+-- These are null for a run that was scored before they were counted.
+ALTER TABLE _scores ADD COLUMN score_low DOUBLE;
+ALTER TABLE _scores ADD COLUMN score_high DOUBLE;
+ALTER TABLE _scores ADD COLUMN reader INTEGER;
+ALTER TABLE _scores ADD COLUMN forget_rank DOUBLE;
+ALTER TABLE _scores ADD COLUMN clean_rank DOUBLE;
+
+CREATE OR REPLACE VIEW scores AS
+SELECT c.*, s.* EXCLUDE (run_id, condition_id)
+FROM _scores s JOIN _conditions c USING (run_id, condition_id);
