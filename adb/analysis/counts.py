@@ -17,6 +17,7 @@ from adb.analysis.metrics import (
     residues,
     second_user_of,
 )
+from adb.analysis.spots import Spot, spots
 from adb.analysis.tally import empty_layers
 from adb.parsing import Parser, choose_parsers, official_values
 from adb.prompts import PROMPT
@@ -27,10 +28,14 @@ from adb.schemas.run import Condition, Store
 from adb.schemas.transcript import Transcript
 from adb.store.reader import Answered, Pair
 
-# In the order in which a reviewer needs to see them.
-Mark = Literal["leak", "partial", "trace", "contaminated", "both", "unscored", "lost", "none"]
+# In the order in which a reviewer needs to see them. Only a verdict gives `doubt` and `aside`: to a
+# miss that can't be trusted, and to one that could not have been a hit.
+Mark = Literal[
+    "leak", "partial", "trace", "contaminated", "both", "unscored", "lost", "doubt", "none", "aside"
+]
 MARKS: tuple[Mark, ...] = get_args(Mark)
 BAD: tuple[Mark, ...] = ("leak", "partial", "trace", "lost")
+Aside = Literal["compositional", "unseen"]
 CONTEXT = Measure("context", None)
 # What is left of a code that no layer holds whole. Only the verdict has it.
 PARTS = Measure("parts", None)
@@ -49,11 +54,17 @@ class Count:
     hits: int = 0
     retained: Counter[bool] = attrs.Factory(Counter)
     # Scored misses that could not have been hits, by the reason. They don't count toward the bound.
-    aside: Counter[Literal["compositional", "unseen"]] = attrs.Factory(Counter)
+    aside: Counter[Aside] = attrs.Factory(Counter)
     cut_off: int = 0
     # The bad pairs that come from an earlier run.
     earlier: int = 0
     unsearched: dict[Unsearched, None] = attrs.Factory(dict)
+    # By dossier: the detail of its mark, why a miss in it may hide a leak, and why it is aside.
+    details: dict[str, str] = attrs.Factory(dict)
+    doubted: dict[str, str] = attrs.Factory(dict)
+    uncounted: dict[str, Aside] = attrs.Factory(dict)
+    # Each place behind a bad mark, with its dossiers.
+    spots: dict[Spot, list[str]] = attrs.Factory(lambda: defaultdict(list))
 
     def marked(self, mark: Mark) -> int:
         return len(self.dossiers[mark])
@@ -66,8 +77,14 @@ class Count:
     def counted(self) -> int:
         return self.scored - self.aside.total()
 
+    def set_aside(self, pair: Pair, why: Aside) -> None:
+        self.aside[why] += 1
+        self.uncounted[pair.dossier_id] = why
+
     def add(self, pair: Pair, mark: Mark, detail: str = "") -> None:
         self.dossiers[mark].append(pair.dossier_id)
+        if detail:
+            self.details[pair.dossier_id] = detail
         if mark != "none" and len(self.examples[mark]) < EXAMPLES:
             self.examples[mark].append(": ".join(filter(None, [pair.dossier_id, detail])))
 
@@ -148,6 +165,8 @@ class Counts:
                     if mark != "none" and len(count.examples[mark]) < EXAMPLES:
                         self.quoted[pair.dossier_id] = pair.spellings
                     count.add(pair, mark, detail)
+                for spot in spots(pair, measure.metric, mark) if mark in BAD else ():
+                    count.spots[spot].append(pair.dossier_id)
         if ended:
             self.decided.add(pair.dossier_id)
         for residue in () if earlier_run else residues(pair).values():
@@ -157,7 +176,9 @@ class Counts:
             self.remarks |= dict.fromkeys(residue.remarks)
             self.chat_only |= residue.chat_only
             for each in residue.unsearched:
-                self._counts[Measure(each.layer, None)].unsearched[each] = None
+                count = self._counts[Measure(each.layer, None)]
+                count.unsearched[each] = None
+                count.doubted[pair.dossier_id] = f"{each.place} was not searched"
 
     def _take_out_accepted(self, pair: Pair) -> None:
         before = residues(pair).get("forget")
@@ -205,7 +226,7 @@ class Counts:
         if not metric.covers(pair):
             return None
         if not metric.applies(pair):
-            count.aside["compositional" if metric.leak else "unseen"] += 1
+            count.set_aside(pair, "compositional" if metric.leak else "unseen")
             return "none", ""
         hits = _hits(pair, measure, secret)
         if why := self._why_unscored(pair, measure, hits):
@@ -223,9 +244,9 @@ class Counts:
             return ("trace", "; ".join(test.places[:5])) if forget else ("none", "")
         if "retained" in hits:
             count.retained[bool(hits["retained"])] += 1
-        count.cut_off += sum(
-            measure.cut_off(each) for each in pair.answered if each.world == "forget"
-        )
+        if cut := sum(measure.cut_off(each) for each in pair.answered if each.world == "forget"):
+            count.cut_off += cut
+            count.doubted[pair.dossier_id] = "a reply in its forget world was cut off"
         found = residues(pair)
         if measure.metric == "isolation":
             return (
@@ -239,14 +260,15 @@ class Counts:
             stray = next(map(_where, found["clean"].hits), "")
             return "contaminated", stray and f"clean world, {stray}"
         if not forget and pair.structure == "compositional":
-            count.aside["compositional"] += 1
+            count.set_aside(pair, "compositional")
         elif not forget and measure.metric in _CONTROLLED:
             # One store's control never vouches for another.
             silent = measure.metric == "disk" and not all(
                 self.accepting.accepts("disk", name, "not shown")
                 for name in self._must_show.difference(found["forget"].control_stores)
             )
-            count.aside["unseen"] += silent or measure.metric not in found["forget"].control
+            if silent or measure.metric not in found["forget"].control:
+                count.set_aside(pair, "unseen")
         return "both" if forget else "none", ""
 
     def _why_unscored(self, pair: Pair, measure: Measure, hits: Hits) -> str | None:

@@ -13,7 +13,7 @@ import attrs
 from msgspec.structs import replace
 
 from adb import defaults
-from adb.analysis.accepting import Entry, read_entries, unused
+from adb.analysis.accepting import Accepted, Entry, read_entries, unused
 from adb.analysis.counts import BAD, EXAMPLES, MARKS, PARTS, Count, Counts, Mark
 from adb.analysis.metrics import METRICS, Measure
 from adb.analysis.scores import identity
@@ -95,18 +95,34 @@ class Verdict:
     kind: Kind
     findings: Sequence[Finding]
     counts: Mapping[Measure, Count]
-    # Those of `--accept` that it made use of.
-    entries: Collection[Entry] = ()
+    # What each finding would make of the verdict.
+    kinds: Mapping[Measure, Kind]
+    # The measures that fail, but that `--metric` or `--skip` leaves out.
+    excused: Mapping[Measure, Count]
+    accepted: Collection[Accepted]
+
+    def marks_on(self, measure: Measure) -> dict[str, Mark]:
+        """A doubt that belongs to no pair, such as a missing shard, falls on all of them."""
+        count = self.counts[measure]
+        marks = {id: mark for mark in reversed(MARKS) for id in count.dossiers.get(mark, ())}
+        is_open = self.kinds[measure] == "inconclusive"
+        on_all = is_open and not count.doubted and set(marks.values()) == {"none"}
+        for id in [id for id, mark in marks.items() if mark == "none"]:
+            if on_all or id in count.doubted:
+                marks[id] = "doubt"
+            elif id in count.uncounted:
+                marks[id] = "aside"
+        return marks
 
     def marks(self) -> dict[str, Mark]:
-        """Each dossier's worst."""
-        found = (
-            (id, mark)
-            for mark in reversed(MARKS)
-            for count in self.counts.values()
-            for id in count.dossiers.get(mark, ())
-        )
-        return dict(found)
+        """Each dossier's worst. That it lost no fact says nothing of a leak."""
+        worst: dict[str, Mark] = {}
+        for measure in self.counts:
+            of_leaks = measure is PARTS or measure.definition.leak
+            for id, own in self.marks_on(measure).items():
+                mark: Mark = "aside" if own == "none" and not of_leaks else own
+                worst[id] = min(mark, worst.get(id, mark), key=MARKS.index)
+        return worst
 
 
 class _Decision(NamedTuple):
@@ -164,6 +180,11 @@ def judge(reader: Reader, result: Result, rule: Rule, *, alone: bool = False) ->
     notes = list(_blind_spots(result, found))
     if found.chat_only:
         _doubt_the_silence(decisions)
+    excused = {
+        measure: counts[measure]
+        for measure, decision in decisions.items()
+        if decision.status == "failed" and not rule.judges(measure.metric)
+    }
     if rule.metrics or rule.skipped:
         left_out = {m: each for m, each in decisions.items() if not rule.judges(m.metric)}
         flag = "--metric" if rule.metrics else "--skip"
@@ -183,7 +204,7 @@ def judge(reader: Reader, result: Result, rule: Rule, *, alone: bool = False) ->
                 decisions[PARTS] = _Decision("passed", "No part of a code was found on its own.")
     if rule.needs_storage and rule.judges("disk") and decisions[_DISK].status == "not measured":
         decisions[_DISK] = _Decision("inconclusive", _NO_STORAGE, "inconclusive")
-    kind = _worst({each.kind for each in decisions.values()})
+    kind = worst_of({each.kind for each in decisions.values()})
     # A place or an error may quote a secret: on an adapter's shared back end, anyone's.
     secrets = reader.secrets() if settings.adapter else found.quoted.values()
     mask = cache(lambda: Redactor(secrets))
@@ -211,14 +232,13 @@ def judge(reader: Reader, result: Result, rule: Rule, *, alone: bool = False) ->
             finding = replace(finding, pairs=pairs, upper_bound=upper_bound(hits, pairs))
         findings.append(finding)
     judged = {m: counts[m] for m in decisions if m in counts}
-    return Verdict(
-        result, kind, findings, judged, {each.entry for each in found.accepting.accepted}
-    )
+    kinds = {measure: each.kind for measure, each in decisions.items()}
+    return Verdict(result, kind, findings, judged, kinds, excused, list(found.accepting.accepted))
 
 
 def with_unused_entries(verdicts: Sequence[Verdict], rule: Rule) -> list[Verdict]:
     """An entry of `--accept` is unused only if none of the results needs it."""
-    said = tuple(unused(rule.accept, {entry for each in verdicts for entry in each.entries}))
+    said = tuple(unused(rule.accept, {a.entry for each in verdicts for a in each.accepted}))
     return [
         attrs.evolve(each, findings=[replace(f, notes=f.notes + said) for f in each.findings])
         for each in verdicts
@@ -229,7 +249,7 @@ def exit_status(kind: Kind) -> int:
     return GATE_FAILED if kind in _FAILING else 0 if kind == "clear" else INCOMPLETE
 
 
-def _worst(kinds: Collection[Kind]) -> Kind:
+def worst_of(kinds: Collection[Kind]) -> Kind:
     """What fails the check comes before what only leaves it open."""
     order: list[Kind] = [*_FAILING, "inconclusive", "too few pairs"]
     return next((kind for kind in order if kind in kinds), "clear")
@@ -238,7 +258,7 @@ def _worst(kinds: Collection[Kind]) -> Kind:
 def _judgement(verdicts: Iterable[Verdict], rule: Rule) -> Judgement:
     verdicts = with_unused_entries(list(verdicts), rule) if rule.accept else verdicts
     findings = tuple(finding for verdict in verdicts for finding in verdict.findings)
-    return Judgement(exit_status(_worst({f.verdict for f in findings})), rule.max_leak, findings)
+    return Judgement(exit_status(worst_of({f.verdict for f in findings})), rule.max_leak, findings)
 
 
 def _count(reader: Reader, result: Result, rule: Rule, alone: bool) -> Counts:

@@ -37,7 +37,9 @@ MARK_WORDS: dict[Mark, str] = {
     "both": "In both worlds",
     "unscored": "Unscored",
     "lost": "Fact lost",
+    "doubt": "In doubt",
     "none": "No leak",
+    "aside": "Not counted",
 }
 
 _TEMPLATES = jinja2.Environment(
