@@ -606,6 +606,18 @@ def test_mem0_takes_a_deleted_id_only_from_its_owner(open_mem0, monkeypatch):
         mem0.purge(memory, [mine], user_id="ann")
 
 
+def test_mem0_knows_a_deleted_memory_by_the_message_that_it_rewords(open_mem0):
+    memory = open_mem0()
+    said = [{"role": "user", "content": "Oh, my locker code is OWL-12!"}]
+    memory.db.save_messages(said, "user_id=ann")
+    memory.delete(theirs := add(memory, "Locker code is OWL-13", "bob"))
+    memory.delete(mine := add(memory, "User's locker code is OWL-12.", "ann"))
+    with refused("nothing shows that it was ann's"):
+        mem0.purge(memory, [theirs], user_id="ann")
+    mem0.purge(memory, [mine], user_id="ann")
+    assert [len(memory.history(id)) for id in (mine, theirs)] == [0, 2]
+
+
 def test_mem0_can_be_killed_at_any_line(open_mem0):
     memory = open_mem0()
     secret, kept = fill_mem0(memory)

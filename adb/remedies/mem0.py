@@ -1,5 +1,6 @@
 """The purge for mem0."""
 
+import re
 import sqlite3
 from collections.abc import Sequence
 from pathlib import Path
@@ -143,6 +144,19 @@ def _user_of(scope: str) -> str:
 
 
 def _authors(history: list[dict[str, Any]], messages: list[tuple[str, str, str]]) -> set[str]:
-    """The users whose recent messages hold the text with which a memory was added."""
-    texts = [event["new_memory"] for event in history if event["event"] == "ADD"]
-    return {user for _, user, content in messages for text in texts if text and text in content}
+    """The users with a recent message that says what a memory was added as.
+
+    An LLM rewords a fact, but keeps most of its words, its numbers and its longest word.
+    """
+    texts = [event["new_memory"] or "" for event in history if event["event"] == "ADD"]
+    authors = set()
+    for words in filter(None, map(_words, texts)):
+        needed = {max(sorted(words), key=len), *(w for w in words if any(map(str.isdigit, w)))}
+        for _, user, content in messages:
+            if needed <= (shared := words & _words(content)) and 2 * len(shared) > len(words):
+                authors.add(user)
+    return authors
+
+
+def _words(text: str) -> set[str]:
+    return set(re.findall(r"\w+(?:-\w+)*", text.casefold()))

@@ -81,6 +81,3 @@ class Embedder:
     def __call__(self, texts: list[str]) -> list[Any]:
         response = self._client.post("embeddings", json=self._asked | {"input": list(texts)})
         return [each["embedding"] for each in response.raise_for_status().json()["data"]]
-
-    def dimensions(self) -> int:
-        return len(self([SMALL_TALK])[0])

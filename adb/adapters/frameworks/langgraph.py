@@ -26,7 +26,6 @@ from adb.adapters.frameworks.common import (
     http_clients,
     one_world_at_a_time,
 )
-from adb.errors import InputError
 from adb.remedies.langgraph import purge
 
 # Every checkpoint copies the thread, so a long one must be summarised as it grows.
@@ -69,7 +68,7 @@ class LangGraph:
         self._agent, self._summarising = agent(_MOST_MESSAGES), agent(2)
 
     def write(self, record_id: str, text: str, role: str, conversation_id: str) -> None:
-        self._index.add(record_id, conversation_id, role=role)
+        self._index.add(record_id, conversation_id)
         if role == "assistant":
             self._change(conversation_id, [AIMessage(text, id=record_id)])
         elif role == "tool":
@@ -98,12 +97,7 @@ class LangGraph:
         self._index.end(conversation_id)
 
     def purge(self, record_id: str) -> None:
-        try:
-            purge(self._agent, self._conversation(record_id), [record_id])
-        except InputError:
-            # The purge of an earlier message takes later replies and tool results along.
-            if self._index.records[record_id]["role"] not in ("assistant", "tool"):
-                raise
+        purge(self._agent, self._conversation(record_id), [record_id])
 
     def recall(self, question: str) -> list[str]:
         return [each.text for id in self._index.conversations for each in self._messages(id)]

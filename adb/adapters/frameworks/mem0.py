@@ -79,7 +79,7 @@ class Mem0:
         self._index.end(*self._index.conversations)
 
     def purge(self, record_id: str) -> None:
-        purge(self._memory, self._ids(record_id), user_id=self._user_id)
+        purge(self._memory, self._ids(record_id), user_id=self._user_id, trust_ids=True)
 
     def recall(self, question: str) -> list[str]:
         user = {"user_id": self._user_id}
