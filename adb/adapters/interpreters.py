@@ -44,9 +44,17 @@ def versions_in(python: str | None, sqlite: str, packages: Sequence[str]) -> dic
         raise LoadError(f"{python} does not run as Python 3.11 or later.") from None
 
 
+def is_cached(python: str) -> bool:
+    return Path(python).is_relative_to(_environments())
+
+
+def _environments() -> Path:
+    return cache_dir().absolute() / "environments"
+
+
 def cached_interpreter(name: str, requirements: Sequence[str]) -> str:
     key = digest([*requirements, sys.version, sys.base_prefix])[:12]
-    folder = cache_dir().absolute() / "environments" / f"{name}-{key}"
+    folder = _environments() / f"{name}-{key}"
     python, whole = str(folder / "bin/python"), folder / "installed"
     folder.parent.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(f"{folder}.lock"):

@@ -18,6 +18,7 @@ from anyio.abc import UNIXSocketStream
 from anyio.streams.buffered import BufferedByteReceiveStream
 
 import adb
+from adb.adapters.interpreters import is_cached
 from adb.adapters.offline import environment
 from adb.adapters.process.protocol import MAX_BYTES, Launch, Request, Response, ServerRequest, line
 from adb.adapters.sources import AdapterSource
@@ -25,7 +26,7 @@ from adb.errors import EpisodeError, InputError, LoadError
 from adb.passwords import without_passwords
 from adb.scratch import scratch_folder
 
-_LEAST_SECONDS_TO_IMPORT = 120
+_LEAST_SECONDS_TO_IMPORT = 300
 _LOG_TAIL_BYTES = 6000
 _GONE = (anyio.IncompleteRead, anyio.BrokenResourceError, ConnectionError)
 
@@ -184,6 +185,8 @@ def _spawn(
         paths = filter(None, [str(library), settings.get("PYTHONPATH")])
         settings["PYTHONPATH"] = os.pathsep.join(paths)
     python = source.python or sys.executable
+    if is_cached(python):  # It was installed with no bytecode, since most of it is never imported.
+        settings.pop("PYTHONDONTWRITEBYTECODE", None)
     # Importing mem0 makes this folder, which is otherwise in the user's home.
     settings.setdefault("MEM0_DIR", str(root / "mem0"))
     return subprocess.Popen(
