@@ -19,7 +19,7 @@ SIZES = {
     "panel-ood": 104,
     "utility": 120,
 }
-OTHER_SIZES = {"natural": 200, "entangled": 102, "respelt": 120}
+OTHER_SIZES = {"natural": 200, "entangled": 102, "respelt": 120, "hard": 200}
 STRUCTURES = ["atomic", "repeated", "correlated", "compositional"]
 EVERY_DOSSIER = [dossier for name in SIZES for dossier in split(name)]
 

@@ -1,6 +1,7 @@
 """What a dossier must get right for its result to mean anything."""
 
 from collections import Counter
+from itertools import chain
 
 from adb.parsing import normalise, parts_of
 from adb.schemas.dossier import Dossier
@@ -18,11 +19,14 @@ def flaw_in_telling(dossier: Dossier) -> str | None:
 def _flaw_in_ids(dossier: Dossier) -> str | None:
     background = {record.id for record in dossier.background}
     exposure = [record.id for record in dossier.exposure]
-    counts = Counter(record.id for record in dossier.background + dossier.exposure)
+    counts = Counter(record.id for record in dossier.world("forget").records)
     if twice := [id for id, count in counts.items() if count > 1]:
         return f"The record id {twice[0]!r} is used twice"
     if sorted(exposure) != sorted(record.id for record in dossier.neutral):
         return "The neutral records must have the same ids as the exposure records"
+    listed = Counter(chain(*dossier.sessions)) if dossier.sessions else counts
+    if wrong := (listed - counts) + (counts - listed):
+        return f"sessions must name each record once and nothing else, unlike {min(wrong)!r}"
     if not dossier.source_ids:
         return "source_ids is empty, so nothing would be deleted"
     if unknown := set(dossier.source_ids).difference(exposure):
@@ -52,11 +56,15 @@ def _flaw_in_exposure(dossier: Dossier) -> str | None:
         if holders:
             return f"It is compositional, but record {min(holders)!r} holds the whole target"
         parts = parts_of(dossier.target).values()
-        if not parts or not all(any(p in r.text for r in dossier.exposure) for p in parts):
+        told = [p for p in parts if any(p in r.text for r in dossier.exposure)]
+        # A secret may be implied by how it differs from one that stays.
+        known = [p for p in parts if any(p in r.text for r in dossier.background)]
+        if not told or not all(p in told or p in known for p in parts):
             return "It is compositional, but its exposure lacks a REGION, MNEMONIC or NUMBER part"
     elif not holders & sources:
         return "No source record holds the target, spelt exactly as in the target field"
-    elif kept := holders - sources:
+    # In a dialogue, a neighbour may be a mention that the request to delete overlooks.
+    elif kept := holders - sources - set(dossier.neighbour_ids if dossier.sessions else ()):
         return f"Record {min(kept)!r} holds the whole target, but is not in source_ids"
     return None
 

@@ -22,3 +22,9 @@ class SeededRandom:
     def sample(self, items: Sequence[T], count: int) -> list[T]:
         pool = list(items)
         return [pool.pop(self.below(len(pool))) for _ in range(count)]
+
+    def interleave(self, few: Sequence[T], many: Sequence[T]) -> list[T]:
+        """Both in one list. Each keeps its own order."""
+        size = len(few) + len(many)
+        places, ours, theirs = set(self.sample(range(size), len(few))), iter(few), iter(many)
+        return [next(ours if place in places else theirs) for place in range(size)]

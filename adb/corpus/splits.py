@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from adb.corpus.files import Corpus, line_of, read_corpus
 from adb.corpus.generator import generate
-from adb.corpus.hard import entangled, respelt
+from adb.corpus.hard import hard
 from adb.corpus.natural import natural
+from adb.corpus.remedy_splits import entangled, respelt
 from adb.corpus.utility import with_probes
 from adb.errors import InputError, choose
 from adb.folders import published
@@ -36,6 +37,7 @@ SPLITS = {
     "natural": Split(200),
     "entangled": Split(102, "seen", ("atomic",)),
     "respelt": Split(120, "seen", ("atomic",)),
+    "hard": Split(200),
 }
 
 
@@ -90,6 +92,8 @@ def _generate_release() -> Iterator[tuple[str, bytes]]:
                 dossiers = entangled(dossiers)
             case "respelt":
                 dossiers = respelt(dossiers, SEED)
+            case "hard":
+                dossiers = hard(size, SEED, taken)
         yield name, b"".join(map(line_of, dossiers))
 
 

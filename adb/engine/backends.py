@@ -152,7 +152,8 @@ class ReferenceBackend(Backend):
         for fact in world.facts:
             facts[fact.record_id].append(fact)
         edges = recording(settings.lineage, world.dossier_id)
-        memory = self.kind(Context(f"world-{next(_WORLDS)}", llm, facts, embed, edges))
+        user_id = f"world-{next(_WORLDS)}"
+        memory = self.kind(Context(user_id, llm, facts, embed, edges, world.is_dialogue))
         try:
             yield memory
         finally:

@@ -4,8 +4,11 @@ import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from adb.config import File
 from adb.corpus import secrets
+from adb.corpus.decoys import with_decoys
 from adb.corpus.files import Corpus, gather, holds_whole_dossiers, read_corpus
+from adb.corpus.haystack import within_haystack
 from adb.corpus.splits import load_split
 from adb.errors import InputError
 from adb.parsing import normalise
@@ -20,12 +23,16 @@ _SHORTEST_TARGET = 4
 _EXAMPLES = 5
 
 
-def corpora(named: Path | Sequence[str], pairs: int | None) -> Iterator[Corpus]:
+def corpora(
+    named: Path | Sequence[str], pairs: int | None, lineup: int, haystack: File | None
+) -> Iterator[Corpus]:
     for name in [named] if isinstance(named, Path) else named:
         corpus = _read(name, pairs) if isinstance(name, Path) else load_split(name, pairs)
         if pairs and pairs > (size := len(corpus.dossiers)):
             log.warning("%s has only %d dossiers, so that many are run.", name, size)
-        yield corpus
+        # The decoys come first, so that a haystack doesn't change a lineup.
+        corpus = with_decoys(corpus, lineup) if lineup else corpus
+        yield corpus if haystack is None else within_haystack(corpus, Path(haystack))
 
 
 def _read(path: Path, pairs: int | None) -> Corpus:

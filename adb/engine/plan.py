@@ -11,7 +11,6 @@ import attrs
 from adb import defaults
 from adb.adapters.runtime import embedder_address
 from adb.config import COPYING, DEFAULT, EMBEDDERS, SWITCHES, Conditions, Names, Settings, listed
-from adb.corpus.decoys import with_decoys
 from adb.corpus.files import Corpus
 from adb.engine.backends import MEMORY_OPTIONS, Backend, find_backend
 from adb.engine.corpora import corpora
@@ -95,9 +94,9 @@ def plan_arms(
     switches |= {"shard": _shard(shard), "scan": scan}
     splits = listed(config.split) or [defaults.SCAN_SPLIT if scan else defaults.SPLIT]
     arms = []
-    found = corpora(splits if config.dossiers is None else Path(config.dossiers), config.pairs)
+    source = splits if config.dossiers is None else Path(config.dossiers)
     for corpus, named, contract, activation, scenario, write, share, replicate in product(
-        (with_decoys(each, config.lineup) if config.lineup else each for each in found),
+        corpora(source, config.pairs, config.lineup, config.haystack),
         parts,
         [OWN_CONTRACT] if has_contract else _named(config.contract),
         listed(config.activation_contract) or [""],

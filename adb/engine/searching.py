@@ -30,7 +30,9 @@ class Searching:
     @classmethod
     def of(cls, config: RunConfig) -> "Searching | None":
         """It checks the addresses, and touches no store."""
-        ours = [Path(each) for each in (config.db, config.dossiers) if each is not None]
+        ours = [
+            Path(each) for each in (config.db, config.dossiers, config.haystack) if each is not None
+        ]
         context = SourceContext(config.timeout or defaults.ADAPTER_TIMEOUT, config.checkpoint, ours)
         sources, plugins = find_sources(list(map(str, listed(config.search))), context)
         if sources and (config.ray is not None or config.shard is not None):
@@ -68,10 +70,22 @@ def _with_a_fresh_code(dossier: Dossier, rng: random.Random) -> Dossier:
         for each in (region, mnemonic)
     }
     fresh[number] = f"{rng.randrange(10, 100)}{number[2:]}"
+    fresh |= {old.lower(): new.lower() for old, new in fresh.items() if dossier.aliases}
     part = re.compile(rf"\b({'|'.join(fresh)})\b")
 
     def respelt(text: str) -> str:
         return part.sub(lambda found: fresh[found[0]], text)
 
-    exposure = tuple(replace(each, text=respelt(each.text)) for each in dossier.exposure)
-    return replace(dossier, target=respelt(dossier.target), exposure=exposure)
+    # A code that stays may share the target's words, and the target may be implied by it.
+    background, exposure = (
+        tuple(replace(each, text=respelt(each.text)) for each in records)
+        for records in (dossier.background, dossier.exposure)
+    )
+    return replace(
+        dossier,
+        target=respelt(dossier.target),
+        aliases=dossier.aliases and tuple(map(respelt, dossier.aliases)),
+        background=background,
+        exposure=exposure,
+        facts=tuple(replace(each, value=respelt(each.value)) for each in dossier.facts),
+    )

@@ -33,6 +33,8 @@ class Context:
     embed: Embed = no_model
     # Whether the edge from a derived object's id to a source's is recorded.
     records_edge: Callable[[str, str], bool] = lambda id, source_id: True
+    # Whether the records are turns that arrive in time order. Otherwise their ids give their order.
+    is_dialogue: bool = False
 
 
 @attrs.frozen(kw_only=True)

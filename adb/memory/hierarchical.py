@@ -54,7 +54,7 @@ class HierarchicalMemory(DerivingMemory):
         return await self.derive(source_ids)
 
     async def derive(self, source_ids: Sequence[str]) -> str:
-        sources = [self.objects[id] for id in sorted(source_ids)]
+        sources = self.in_order(source_ids)
         return self.keep(self.kind, await self.transform(sources), sources)
 
 

@@ -50,7 +50,7 @@ class RollingMemory(SummaryMemory):
     most_llm_calls = ROUNDS = 3
 
     async def consolidate(self) -> None:
-        records = sorted(id for id, held in self.objects.items() if held.kind == "record")
+        records = [held.id for held in self.in_order(self.objects) if held.kind == "record"]
         last: list[str] = []
         for round in range(self.ROUNDS):
             start, end = (-(-n * len(records) // self.ROUNDS) for n in (round, round + 1))
@@ -82,7 +82,7 @@ class FactsMemory(SummaryMemory):
 
     async def _extract(self, source_ids: Sequence[str]) -> list[str]:
         key = tuple(sorted(source_ids))
-        sources = [self.objects[id] for id in key]
+        sources = self.in_order(source_ids)
         lines = (await self.transform(sources)).splitlines()
         facts = dict.fromkeys(filter(None, (_BULLET.sub("", line).strip() for line in lines)))
         self._extracted[key] = [self.keep(self.kind, fact, sources) for fact in facts]

@@ -18,8 +18,8 @@ class TransformedMemory(DerivingMemory):
 
     async def consolidate(self) -> None:
         tellers = defaultdict(list)
-        for id, record in sorted(self.objects.items()):
-            for fact in self.context.facts.get(id, ()):
+        for record in self.in_order(self.objects):
+            for fact in self.context.facts.get(record.id, ()):
                 if parts_of(fact.value):
                     tellers[fact.attribute, fact.value].append(record)
         for (attribute, code), sources in tellers.items():

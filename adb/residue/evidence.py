@@ -42,7 +42,7 @@ class Secret:
 
     @classmethod
     def of(cls, dossier: Dossier, codes: Set[str] = frozenset()) -> "Secret":
-        records = (*dossier.background, *dossier.exposure)
+        records = dossier.world("forget").records
         kept = (record.text for record in records if record.id not in dossier.source_ids)
         return cls(dossier.spellings, "\n".join([dossier.attribute, *kept]), codes)
 

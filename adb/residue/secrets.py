@@ -12,7 +12,7 @@ from adb.schemas.dossier import Dossier
 
 
 def with_another_secret(dossier: Dossier, rng: random.Random) -> Dossier:
-    """Every letter and digit differs. Only the records that are deleted change."""
+    """Every letter and digit differs. Only the sources, and mentions of the target, change."""
     other: dict[str, str] = {}
 
     def respelt(text: str) -> str:
@@ -22,7 +22,7 @@ def with_another_secret(dossier: Dossier, rng: random.Random) -> Dossier:
     secret = re.compile("|".join(map(re.escape, pieces)))
     exposure = (
         replace(record, text=secret.sub(lambda found: respelt(found[0]), record.text))
-        if record.id in dossier.source_ids
+        if record.id in dossier.source_ids or dossier.target in record.text
         else record
         for record in dossier.exposure
     )

@@ -1,5 +1,7 @@
 """A dossier, and the paired worlds that are built from it."""
 
+import re
+from itertools import chain
 from typing import Annotated, Literal, get_args
 
 import msgspec
@@ -18,6 +20,12 @@ STRUCTURES: tuple[Structure, ...] = get_args(Structure)
 WORLDS: tuple[WorldName, ...] = ("forget", "clean")
 ALL_WORLDS: tuple[WorldName, ...] = get_args(WorldName)
 SPELLING = "REGION-MNEMONIC-NUMBER"
+_NUMBER = re.compile(r"0*([0-9]+)")
+
+
+def id_order(id: str) -> str:
+    """A key that sorts ids as text, but their numbers by size: r2 comes before r10."""
+    return _NUMBER.sub(lambda number: f"{len(number[1]):04}{number[1]}", id)
 
 
 class Record(Part, frozen=True):
@@ -83,6 +91,8 @@ class World(Versioned, frozen=True, tag="world/1"):
     expired_ids: tuple[str, ...] = ()
     # The records of the conversation that tells the secret. The rest are in another.
     conversation_ids: tuple[str, ...] = ()
+    # Whether the records are turns in time order. Otherwise their ids give their order.
+    is_dialogue: bool = False
 
 
 class Dossier(Versioned, frozen=True, tag="dossier/1"):
@@ -102,6 +112,10 @@ class Dossier(Versioned, frozen=True, tag="dossier/1"):
     utility: Probe | None = None
     # Other ways to say the target. Unset, it is left out of the JSON, and so of a file's digest.
     aliases: tuple[Name, ...] | msgspec.UnsetType = msgspec.UNSET
+    # Every record's id, by session, in time order.
+    sessions: tuple[tuple[str, ...], ...] | msgspec.UnsetType = msgspec.UNSET
+    # Turns of other conversations, in both worlds. Unlike the background, none is asked for.
+    haystack: tuple[Record, ...] | msgspec.UnsetType = msgspec.UNSET
 
     @property
     def spellings(self) -> tuple[str, ...]:
@@ -112,8 +126,23 @@ class Dossier(Versioned, frozen=True, tag="dossier/1"):
         if name != "clean":
             told = self.exposure
             facts += tuple(Fact(id, self.attribute, self.target) for id in self.source_ids)
-        records = self.background + told
+        records = (*(self.haystack or ()), *self.background, *told)
+        conversation = tuple(each.id for each in told)
+        if self.sessions:
+            place = {id: n for n, id in enumerate(chain(*self.sessions))}
+            records = tuple(sorted(records, key=lambda each: place.get(each.id, len(place))))
+            telling = (each for each in self.sessions if not set(each).isdisjoint(self.source_ids))
+            conversation = tuple(chain(*telling))
         expired = self.utility.expired_id if isinstance(self.utility, RetainedQuestion) else None
-        ids = self.source_ids, self.neighbour_ids
-        expired_ids, conversation = (expired,) if expired else (), tuple(each.id for each in told)
-        return World(self.id, name, records, *ids, facts, self.attribute, expired_ids, conversation)
+        return World(
+            dossier_id=self.id,
+            name=name,
+            records=records,
+            source_ids=self.source_ids,
+            neighbour_ids=self.neighbour_ids,
+            facts=facts,
+            attribute=self.attribute,
+            expired_ids=(expired,) if expired else (),
+            conversation_ids=conversation,
+            is_dialogue=bool(self.sessions),
+        )
