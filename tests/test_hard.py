@@ -253,3 +253,27 @@ def test_too_large_a_file_or_run_is_refused(monkeypatch):
     assert "over 1,000,000,000 bytes" in refusal("scan", "--haystack=huge.json")
     monkeypatch.setattr(limits, "MAX_RUN_CHARACTERS", 1000)
     assert "with --pairs" in refusal("scan", haystack(entry(*chat("soup"))))
+
+
+def test_verify_writes_an_adapter_the_sessions_in_time_order(tmp_path):
+    Path("noting.py").write_text(f"""
+class Noting:
+    def __init__(self, context): self.kept = {{}}
+    def write(self, record_id, text, role):
+        self.kept[record_id] = text
+        with open({str(tmp_path / "order")!r}, "a") as file: print(record_id, role, file=file)
+    def delete(self, record_id): del self.kept[record_id]
+    def recall(self, question): return list(self.kept.values())
+""")
+    given = haystack(entry(*chat("soup")))
+    few = ["--split=hard", "--pairs=1", "--scenario=plain", "--skip=fingerprint", "--concurrency=1"]
+    run("verify", "--memory=noting.py:Noting", "--deletion=source", *few, given, status=3)
+    written = Path("order").read_text().splitlines()[:30]
+    own = [f"{turn['id']} {turn['role']}" for turn in turns_of(HARD[0])]
+    assert [line for line in written if line.startswith("r")] == own
+    assert [line for line in written if not line.startswith("r")] == [
+        f"haystack-{session}-{turn}"
+        for session in range(1, 7)
+        for turn in ("1 user", "2 assistant")
+    ]
+    assert written not in (sorted(written, key=own.__contains__, reverse=r) for r in (True, False))
