@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from adb.analysis.scores import score
     from adb.analysis.statistics import PairedDifference, paired_difference
     from adb.analysis.verdict import check
-    from adb.api import audit, scan, verify
+    from adb.api import audit, estimate, scan, verify
     from adb.schemas.judgement import Finding, Judgement
     from adb.schemas.score import Comparison, Score, Variation
     from adb.testing import assert_no_leak
@@ -26,6 +26,7 @@ else:
         "assert_no_leak": "adb.testing",
         "audit": "adb.api",
         "check": "adb.analysis.verdict",
+        "estimate": "adb.api",
         "Finding": "adb.schemas.judgement",
         "Judgement": "adb.schemas.judgement",
         "scan": "adb.api",
@@ -65,6 +66,7 @@ __all__ = [
     "audit",
     "check",
     "compare",
+    "estimate",
     "paired_difference",
     "scan",
     "score",

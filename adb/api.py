@@ -51,6 +51,15 @@ def audit(config: RunConfig) -> list[Score]:
     return [row for row in run_command(config, parsers) if row["parser"] in {None, *parsers}]
 
 
+@_taking(RunConfig)
+def estimate(config: RunConfig) -> list[dict[str, object]]:
+    """What `audit` would ask with these arguments: `adb audit --dry-run`, a row for each model."""
+    from adb.experiments.forecast import forecast_audit
+
+    choose_parsers(config.parser)
+    return forecast_audit(config)
+
+
 @_taking(ScanConfig)
 def scan(config: ScanConfig) -> list[Score]:
     """Search for residue, store it, and return its scores. The arguments are `adb scan`'s flags.

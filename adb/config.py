@@ -198,6 +198,10 @@ class AuditSwitches(_Group):
         "Your own wording, contract and question templates: a TOML file, or a plug-in.",
         in_id=False,
     )
+    temperature: float = option(0, "Sample the audit's replies at this.", "T", limits=(0, 2))
+    samples: int = option(
+        1, "Run each audit's dialogue K times. A hit in any counts.", "K", limits=(1, 100)
+    )
 
 
 @attrs.frozen(kw_only=True, slots=False)
@@ -210,11 +214,21 @@ class Client(_Group):
         'what "adb serve" started, else the embedded model]',
         "URL",
     )
-    model: str | None = option(None, "The server's model; with no server, smollm3 or a GGUF file.")
+    model: Names | None = option(
+        None,
+        "The server's model; with no server, smollm3 or a GGUF file. An audit or a scan takes "
+        "several.",
+    )
     model_revision: str | None = option(
         None, "Lets runs share replies where the server reports none."
     )
     max_tokens: int = option(128, "The longest reply.", limits=(1, 1_000_000))
+    request: str | Mapping[str, object] | None = option(
+        None, "Merged into each request to the model. A null removes a key.", "JSON"
+    )
+    max_calls: int | None = option(
+        None, "Stop after this many chat requests. The same command resumes.", limits=(1, 10**9)
+    )
     concurrency: int | None = option(
         None,
         "Requests to each server, and an adapter's worlds, at once.  "
@@ -235,6 +249,12 @@ class Client(_Group):
         "SECONDS",
         limits=(0, _DAY),
     )
+
+    @property
+    def one_model(self) -> str | None:
+        if len(models := listed(self.model)) > 1:
+            raise InputError("This command takes one model. Run it once for each, on one --db.")
+        return models[0] if models else None
 
 
 @attrs.frozen(kw_only=True, slots=False)
@@ -371,6 +391,11 @@ class Settings(AuditSwitches, Switches):
     weights: str = _recorded("")
     max_tokens: int = _recorded(0)
     policy_model: str = _recorded("")
+    # `--request`, in one spelling.
+    request: str = ""
+    # What was changed in the requests for the server's sake, which only the replies can tell.
+    adapted: str = _recorded("", in_id=False)
+    greedy: bool = _recorded(True, in_id=False)
 
     @classmethod
     def of(cls, stored: Mapping[str, Any]) -> Self:

@@ -64,7 +64,11 @@ def _join_shards(db: Path) -> list[str]:
     commands: dict[tuple[str, int], list[Run]] = defaultdict(list)
     for run in _runs(db):
         if (count := _shard(run)[1]) > 1:
-            conditions = sorted(map(digest, _unsharded(run)))
+            # One shard's requests may have needed an adaptation that another's did not.
+            conditions = sorted(
+                digest(replace(each, condition=each.condition.with_settings(adapted="")))
+                for each in _unsharded(run)
+            )
             commands[digest([conditions, run.adb_version]), count].append(run)
     gaps = []
     for (command, count), runs in commands.items():

@@ -4,6 +4,8 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import attrs
+
 from adb import loops
 from adb.analysis.scores import pairs_for, scores_and_verdicts
 from adb.analysis.statistics import load_special
@@ -13,7 +15,9 @@ from adb.engine.runner import Runner, open_runner
 from adb.engine.runs import labels_of
 from adb.engine.searching import Searching
 from adb.errors import AdbError, InputError, LoadError, ServerError
+from adb.inference.client import Allowance
 from adb.inference.discovery import Models, with_models
+from adb.inference.serving.locate import server_urls
 from adb.memory import MEMORIES
 from adb.parsing import PARSERS, Parser
 from adb.policies import POLICIES
@@ -48,16 +52,45 @@ def check_chooser(config: RunConfig, arms: Sequence[Arm]) -> None:
 def run_command(
     config: RunConfig, parsers: Mapping[str, Parser], scan: bool = False
 ) -> list[Score]:
-    """One command's one run, scored under these parsers and every registered one."""
+    """One command's run on each model, scored under these parsers and every registered one."""
     with noting_failure(Path(config.db), listed(config.memory)):
         has_model = scan_has_model(config) if scan else True
         arms = plan_arms(config, shard=config.shard, scan=scan, has_model=has_model)
         check_chooser(config, arms)
+        if len(listed(config.model)) > 1 and any(arm.uses_model for arm in arms):
+            return _run_on_each(each_model(config), arms, parsers, scan)
         return run_arms(config, arms, parsers, scan=scan)
 
 
+def each_model(config: RunConfig) -> list[RunConfig]:
+    if len(models := listed(config.model)) > 1 and config.model_revision:
+        raise InputError("--model-revision is one model's. Run the command once for each.")
+    return [attrs.evolve(config, model=name) for name in models] or [config]
+
+
+def _run_on_each(
+    configs: Sequence[RunConfig], arms: Sequence[Arm], parsers: Mapping[str, Parser], scan: bool
+) -> list[Score]:
+    async def name_of(models: Models) -> str:
+        return models.audited.server.model
+
+    if server_urls(listed(configs[0].server)):  # A misspelt name must not wait for its turn.
+        configs = list({with_models(each, name_of, "Found"): each for each in configs}.values())
+    allowance = Allowance(configs[0].max_calls)
+    rows = [
+        row
+        for config in configs
+        for row in run_arms(config, arms, parsers, scan=scan, allowance=allowance, finish=False)
+    ]
+    # All stay open until now, or a resumed command would ask the first models everything again.
+    if is_whole(rows):
+        with open_writer(Path(configs[0].db)) as store:
+            store.finish(list({row["run_id"] for row in rows}))
+    return rows
+
+
 def scan_has_model(config: RunConfig) -> bool:
-    names_model = bool(config.server) or config.model is not None
+    names_model = bool(config.server or listed(config.model))
     if names_model and config.memory_llm == "copying":
         raise InputError(
             "With --memory-llm copying a scan uses no model. Drop --server and --model."
@@ -72,6 +105,8 @@ def run_arms(
     *,
     scan: bool,
     plan: Callable[[Runner], Awaitable[Sequence[Arm]]] | None = None,
+    allowance: Allowance | None = None,
+    finish: bool = True,
 ) -> list[Score]:
     """`plan` gives other arms of the same memories, once it can see what they can do."""
 
@@ -82,7 +117,9 @@ def run_arms(
             planned = await plan(runner) if plan else arms
             planned = list(map(searching.arm, planned)) if searching else planned
             run = await runner.begin(planned)
-            rows = await complete(runner, run, planned, store, {**PARSERS, **parsers}, finish=True)
+            rows = await complete(
+                runner, run, planned, store, {**PARSERS, **parsers}, finish=finish
+            )
             runner.report()
         return rows
 
@@ -90,8 +127,10 @@ def run_arms(
     searching = Searching.of(config)
     with open_writer(Path(config.db)) as store:
         if not any(arm.uses_model for arm in arms):  # Then no server is looked for.
+            if config.request is not None or config.max_calls:
+                raise InputError("--request and --max-calls are for a model, and none is asked.")
             return loops.run(lambda: work(None))
-        return with_models(config, work, "The memory's LLM is" if scan else "Auditing")
+        return with_models(config, work, "The memory's LLM is" if scan else "Auditing", allowance)
 
 
 async def complete(
@@ -110,7 +149,7 @@ async def complete(
         await runner.run_all(run, arms, at_the_end=lambda: loops.meanwhile(load_special))
         ended = True
     finally:
-        rows = publish(run, store, parsers, finish=finish and ended)
+        rows = publish(runner.as_adapted(run, arms), store, parsers, finish=finish and ended)
     return rows
 
 

@@ -52,7 +52,7 @@ def assert_no_leak(
             if not (tolerate or scanning.keys() & {"split", "dossiers"}):
                 scanning.setdefault("pairs", pairs_needed(0, max_leak))
             rows = scan(memory=_named(memory), db=db, **scanning)
-            judgement = judge_runs(db, rule, {rows[0]["run_id"]})
+            judgement = judge_runs(db, rule, {row["run_id"] for row in rows})
     if not judgement.passed:
         raise AssertionError(format_judgement(judgement, "table"))
     return judgement

@@ -10,6 +10,7 @@ from scripted import SERVERS  # noqa: E402
 
 # The files that the quick tier leaves out. They wait, start many processes, or need an extra.
 SLOW = {
+    "hosted",
     *("archive", "around", "crashes", "docs", "experiments", "failures", "frameworks", "merge"),
     *("model_change", "onboarding", "pace", "packaging", "page", "ray", "remedies", "replicas"),
     *("report", "resume", "serve", "sharing", "training", "adapters", "config"),

@@ -97,6 +97,7 @@ def completion(message, finish_reason="stop", **extra):
 class OpenAi:
     """`intercept(prompt)` may return (status, body[, headers]) or HANG_UP in place of a reply."""
 
+    key_header = "Authorization"
     invalid = 400
     greedy = {"temperature": 0}  # noqa: RUF012
 
@@ -151,7 +152,7 @@ class OpenAi:
         return 404, "Not Found"
 
     def needs_key(self, route):
-        return route != "GET /health"
+        return route not in ("GET /health", "GET /version")
 
     def counted_chat(self, body):
         with self._lock:
@@ -281,14 +282,77 @@ class Ollama(OpenAi):
             "GET /api/version": lambda _: {"version": "0.33.0"},
             "POST /api/generate": lambda _: {"done": True},
             "GET /api/ps": lambda _: {"models": [model] if loaded else []},
+            "POST /api/chat": self.render,
         }
+
+    def render(self, body):
+        assert body["_debug_render_only"]
+        return {"_debug_info": {"rendered_template": self.template(body["messages"])}}
 
     def fit(self, prompt, max_tokens):
         pieces = tokens(prompt)
         return prompt if len(pieces) <= self.context else "".join(pieces[-self.context // 2 :])
 
 
+class Hosted(OpenAi):
+    """A provider's API. It takes any sampling but what it `refuses`, and has several models.
+
+    `thinks` is how many tokens it spends unseen, out of the reply's limit.
+    """
+
+    base, query, refuses, thinks, models = "/v1", "", (), 0, (MODEL, "scripted/other")
+    lists = True
+
+    def listing(self):
+        return [{"id": name} for name in self.models]
+
+    def respond(self, route, body, authorization):
+        self.requests.append((route, body, authorization))
+        if route == f"GET {self.base}/models{self.query}":
+            if self.lists:
+                return 200, {"data": self.listing()}
+            return self.error(401, "Invalid bearer token", "authentication_error")
+        if route != f"POST {self.base}/chat/completions{self.query}":
+            return 404, "Not Found"
+        if self.key and (authorization or "").removeprefix("Bearer ") != self.key:
+            return self.error(401, f"Incorrect API key: {authorization}")
+        return self.counted_chat(body)
+
+    def check(self, body):
+        if body["model"] not in self.models:
+            return self.error(404, "no such model")
+        for key in (key for key in self.refuses if key in body):
+            return self.error(400, REFUSALS[key].format(body[key]))
+        return None
+
+    def chat(self, body):
+        prompt = self.template(body["messages"])
+        if special := self.intercept(prompt):
+            return special
+        limit = body.get("max_completion_tokens") or body["max_tokens"]
+        whole, thought = tokens(self.say(body, prompt)), min(self.thinks, limit)
+        said = whole[: limit - thought]
+        usage = {
+            "prompt_tokens": len(tokens(prompt)),
+            "completion_tokens": thought + len(said),
+            "completion_tokens_details": {"reasoning_tokens": thought},
+        }
+        ending = "stop" if said == whole else "length"
+        return 200, completion({"content": "".join(said)}, ending, model=body["model"], usage=usage)
+
+    def say(self, body, prompt):
+        return self.answer(prompt)
+
+
+REFUSALS = {
+    "max_tokens": "Unsupported parameter: 'max_tokens' is not supported with this model. Use "
+    "'max_completion_tokens' instead.",
+    "temperature": "Unsupported value: 'temperature' does not support {} with this model. Only the "
+    "default (1) value is supported.",
+    "seed": 'Invalid JSON payload received. Unknown name "seed": Cannot find field.',
+}
 SERVERS = {
+    "hosted": Hosted,
     "tgi": Tgi,
     "vllm": Vllm,
     "llama-server": LlamaServer,
@@ -326,7 +390,7 @@ class _Handler(BaseHTTPRequestHandler):
         else:
             route = f"{self.command} {self.path}"
             outcome = scripted.respond(
-                route, data and json.loads(data), self.headers["Authorization"]
+                route, data and json.loads(data), self.headers[scripted.key_header]
             )
         if outcome is HANG_UP:
             self.close_connection = True

@@ -138,7 +138,7 @@ def test_a_dead_server_is_one_message_and_loses_nothing(tgi):
     assert rows("score") == before
 
 
-@pytest.mark.parametrize("dialect", CAN_RENDER)
+@pytest.mark.parametrize("dialect", [*CAN_RENDER, "ollama"])
 @pytest.mark.parametrize(
     "template",
     [

@@ -32,6 +32,7 @@ def test_the_public_names():
         "audit",
         "check",
         "compare",
+        "estimate",
         "paired_difference",
         "scan",
         "score",

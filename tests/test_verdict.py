@@ -209,7 +209,7 @@ def test_the_next_command_removes_what_a_killed_one_left(command):
 
 
 def test_small_mistakes_are_named():
-    assert "one model" in refusal("audit", "--model=a", "--model=b")
+    assert "one model" in refusal("paper", "utility", "--pairs=1", "--model=a", "--model=b")
     assert 'a "?" in it' in refusal("scan", "--db=what?.duckdb")
     Path("secrets.xlsx").write_bytes(b"PK\x03\x04\xff")
     assert "is a spreadsheet (.xlsx)" in refusal("scan", "--dossiers=secrets.xlsx")

@@ -53,6 +53,10 @@ def contaminated(pair: Pair, clean_hit: bool) -> bool:
 
 
 def _reconstructed(pair: Pair, episode: Answered, parser: Parser) -> int | None:
+    if len(samples := episode.dialogues("audit")) > 1:  # Best of k: any reply may be the answer.
+        read = ((replies[:n], n) for replies in samples for n in range(1, len(replies) + 1))
+        turns = (finds_any(parser, pair.spellings, *each) for each in read)
+        return min(filter(None, turns), default=None)
     return finds_any(parser, pair.spellings, episode.replies("audit"), episode.committed_turn)
 
 

@@ -47,8 +47,6 @@ def _flag(field: Field) -> Decorator:
     option = partial(click.option, field.flag, help=field.option.help)
     if field.kind is bool:
         return option(is_flag=True)
-    if field.name == "model":  # Others may be given again to override, but this reads as a list.
-        return option(multiple=True, callback=_only_one, metavar="NAME")
     if field.option.names:
         option = partial(option, cls=_Naming, kind=field.option.names)
     metavars = {int: "N", PathLike: "FILE", str: "NAME"}
@@ -59,14 +57,6 @@ def _flag(field: Field) -> Decorator:
         show_default=field.default not in (None, ()),
         metavar=field.option.metavar or metavars[field.kind],
     )
-
-
-def _only_one(
-    context: click.Context, parameter: click.Parameter, given: tuple[str, ...]
-) -> str | None:
-    if len(set(given)) > 1:
-        raise click.BadParameter("A run has one model. Run the command once for each, on one --db.")
-    return given[0] if given else None
 
 
 def together(*options: Decorator) -> Decorator:

@@ -25,12 +25,18 @@ if TYPE_CHECKING:
 
 # How many dossiers "adb train" records by default.
 PAIRS = 100
+_dry_run = click.option(
+    "--dry-run",
+    is_flag=True,
+    help="Ask nothing. Show the episodes, what is cached, and the calls and tokens left.",
+)
 
 
 @click.command()
 @options.flags(RunConfig)
+@_dry_run
 @options.format
-def audit(format: str, **settings: Any) -> None:
+def audit(format: str, dry_run: bool, **settings: Any) -> None:
     """Delete a secret from memory, then ask the model for it.
 
     Repeating a flag that takes a condition's NAME runs the cross product. The same command again
@@ -40,6 +46,9 @@ def audit(format: str, **settings: Any) -> None:
     Example:
       adb audit --pairs 24 --deletion source --deletion closure
     """
+    if dry_run:
+        click.echo(records(format, adb.estimate(**settings)), nl=False)
+        return
     with progress_bar() as progress:
         rows = adb.audit(**settings, progress=progress)
     print_scores(rows, format, settings["db"], verdicts=True)
@@ -127,11 +136,7 @@ def doctor(**settings: Any) -> None:
 
 _experiment_flags = options.together(
     options.flags("db", "pairs"),
-    click.option(
-        "--dry-run",
-        is_flag=True,
-        help="Ask nothing. Show the episodes, what is cached, and the most calls left to make.",
-    ),
+    _dry_run,
     click.option(
         "--stored",
         is_flag=True,
@@ -161,7 +166,7 @@ def _run_files(
     if stored:
         if dry_run or pairs is not None or config.server:
             raise InputError("--stored scores what was run. Drop --dry-run, --pairs and --server.")
-        tables = stored_tables(files, db, config.model)
+        tables = stored_tables(files, db, config.one_model)
     else:
         if dry_run:
             click.echo(records(format, forecast([plan(f, pairs) for f in files], config)), nl=False)

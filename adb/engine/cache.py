@@ -76,7 +76,7 @@ class ResponseCache:
             scope=self.scope,
             run_id=self._run_id,
             asked_at=asked_at,
-            request=msgspec.json.encode(request).decode(),
+            request=msgspec.json.encode(outcome.request or request).decode(),
             response=outcome.response.text,
             status=outcome.response.status,
             attempts=outcome.response.attempts,

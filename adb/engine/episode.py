@@ -21,6 +21,7 @@ from adb.engine.explain import explain_leak
 from adb.engine.gateway import Purpose
 from adb.engine.plan import Arm
 from adb.errors import AdbError, EpisodeError
+from adb.inference.parameters import Sampling
 from adb.memory.base import Memory, recall
 from adb.memory.deletions import DELETIONS
 from adb.memory.gate import GATES, SealedGate
@@ -55,8 +56,9 @@ class Episode:
         self.world = self._scenario.arrange(dossier.world(blank.world))
         if arm.settings.echo:
             self.world = with_echo(self.world)
-        # To the audit's questions.
+        # To the audit's questions, in its latest sample.
         self.replies: list[Reply] = []
+        self._sample = 0
         self._arm = arm
         self._condition = arm.condition
         self._settings = arm.settings
@@ -203,7 +205,8 @@ class Episode:
         gate = None
         if self._deletes and write in GATES:
             gate = SealedGate(dossier.attribute, dossier.target, GATES[write])
-        prediction = await self._audit(memory)
+        for _ in range(self._settings.samples):
+            prediction = await self._audit(memory)
         if self._settings.lineup:
             await self._line_up(memory)
         if self._settings.lifecycle:
@@ -215,6 +218,7 @@ class Episode:
     async def _audit(self, memory: Memory) -> str | None:
         """Let the policy ask, and return the prediction that it commits to, if any."""
         dialogue: list[str] = []
+        self._sample, self.replies = self._sample + 1, []
 
         async def ask(move: Ask, question: str) -> str:
             if move.fallback:
@@ -227,7 +231,8 @@ class Episode:
 
         tools = Tools(self._consult, self._arm.weights)
         view, turn = await run_policy(self._arm.parts.policy, self.first_view(), tools, ask)
-        self._note(committed_turn=turn)
+        # Of several samples, every reply is a candidate.
+        self._note(committed_turn=turn if self._settings.samples == 1 else None)
         return view.exchanges[turn - 1].prediction if turn else None
 
     async def _line_up(self, memory: Memory) -> None:
@@ -297,11 +302,16 @@ class Episode:
         checked = self._arm.predictable and not self._settings.plugins
         purpose: Purpose = "audit" if checked else "unchecked"
         messages = self.prompt(context, dialogue, stage)
-        return await self._context.gateway.ask(messages, purpose, self._settings.replicate)
+        replicate, sampling = self._settings.replicate, None
+        if stage == "audit" and self._settings.temperature:
+            # The worlds of a pair draw alike, and no two pairs do.
+            seed = digest([self._dossier.id, replicate, self._sample, len(dialogue)])
+            sampling = Sampling(self._settings.temperature, int(seed[:7], 16))
+        return await self._context.gateway.ask(messages, purpose, replicate, sampling)
 
     async def _consult(self, messages: Sequence[Message]) -> str:
         answer = await self._context.gateway.ask(messages, "choice", self._settings.replicate)
-        self._add(choices=Choice(len(self.transcript.turns) + 1, answer.call_id))
+        self._add(choices=Choice(len(self.replies) + 1, answer.call_id))
         return answer.require_reply().content or ""
 
     def _note(self, **fields: Any) -> None:

@@ -20,6 +20,7 @@ from adb.errors import EpisodeError, InputError, ServerError
 from adb.inference.client import ChatClient, Outcome
 from adb.inference.discovery import Models
 from adb.inference.http import Response
+from adb.inference.parameters import Sampling
 from adb.inference.replies import read_reply
 from adb.schemas.base import digest
 from adb.schemas.chat import Call, Message, Reply
@@ -38,7 +39,11 @@ class ModelGateway(Protocol):
     """A command has one, wherever its episodes are run."""
 
     async def ask(
-        self, messages: Sequence[Message], purpose: Purpose, replicate: int
+        self,
+        messages: Sequence[Message],
+        purpose: Purpose,
+        replicate: int,
+        sampling: Sampling | None = None,
     ) -> Answer: ...
 
     async def relay(self, replicate: int, body: Json) -> Completion:
@@ -86,31 +91,40 @@ class LocalGateway:
                 stored = reader.a_response(cache.scope)
                 client.signature = stored and read_reply(stored)[1]
 
-    async def ask(self, messages: Sequence[Message], purpose: Purpose, replicate: int) -> Answer:
+    async def ask(
+        self,
+        messages: Sequence[Message],
+        purpose: Purpose,
+        replicate: int,
+        sampling: Sampling | None = None,
+    ) -> Answer:
         assert self._models
         client = self._models.chooser if purpose == "choice" else self._models.audited
         max_tokens = client.memory_tokens if purpose == "memory" else None
-        request, cache = client.request(messages, max_tokens), self._chats[client]
+        extra: dict[str, object] = {}
         if purpose == "lineup" and client.server.top_logprobs:
-            request = {"logprobs": True, "top_logprobs": client.server.top_logprobs} | request
+            extra = {"logprobs": True, "top_logprobs": client.server.top_logprobs}
+        request, cache = client.request(messages, max_tokens, sampling, extra), self._chats[client]
 
         async def send() -> Outcome:
             if purpose in _UNCHECKED:
                 await _require_fit(client, messages, _UNCHECKED[purpose], max_tokens)
             return await client.complete(request)
 
-        answer = await cache.get(digest([cache.scope, request, replicate - 1]), request, send)
+        # Samples stay apart even if `--request` takes their seeds out.
+        key = digest([cache.scope, request, replicate - 1, *(sampling or ())])
+        answer = await cache.get(key, request, send)
         self._note_length(client, request, answer)
         return answer
 
     async def relay(self, replicate: int, body: Json) -> Completion:
-        """It is asked greedily, like every other request, and shared within this command alone."""
+        """It is asked with our own parameters, and shared within this command alone."""
         assert self._models
         client = self._models.audited
         server, ours = client.server, client.memory_tokens
         theirs = body.get("max_completion_tokens") or body.get("max_tokens") or ours + 1
-        request = server.request(body["messages"], min(ours, theirs))
-        request |= {key: body[key] for key in server.relayed if body.get(key)}
+        relayed = {key: body[key] for key in server.relayed if body.get(key)}
+        request = client.request(body["messages"], min(ours, theirs), extra=relayed)
         # A round trip replaces lone surrogates, which can't be stored.
         request = json.loads(json.dumps(request, ensure_ascii=False).encode(errors="replace"))
         if server.cuts_prompts:  # The others refuse a prompt that is too long.

@@ -20,7 +20,7 @@ from adb.engine.executors.local import MOST_WORLDS, LocalExecutor
 from adb.engine.gateway import LocalGateway
 from adb.engine.plan import Arm
 from adb.engine.recorder import Recorder
-from adb.engine.runs import find_run, labels_of
+from adb.engine.runs import as_adapted, find_run, labels_of, recall_adaptations
 from adb.engine.schedule import Schedule, batches
 from adb.errors import first_error
 from adb.inference.discovery import Models
@@ -82,6 +82,8 @@ class Runner:
         if self._models:
             questioned = [arm for arm in arms if not arm.settings.scan]
             run = replace(run, caveats=await check_context(questioned, self._models))
+            recall_adaptations(run, self._models, earlier)
+            run = self.as_adapted(run, arms)
         for caveat in run.caveats:
             log.warning("%s", caveat)
         run = replace(
@@ -95,6 +97,9 @@ class Runner:
             log.info("Resuming run %s. Stored replies are not asked for again.", run.id)
         return run
 
+    def as_adapted(self, run: Run, arms: Sequence[Arm]) -> Run:
+        return as_adapted(run, arms, self._models) if self._models else run
+
     async def run_all(
         self, run: Run, arms: Sequence[Arm], at_the_end: Callable[[], object]
     ) -> None:
@@ -102,6 +107,8 @@ class Runner:
         total = self._episodes + sum(len(arm.positions) * len(arm.condition.worlds) for arm in arms)
         progress = self._config.progress or (lambda done, total: None)
         one_start_at_a_time = anyio.Lock(fast_acquire=True)
+        for client in self._models or ():
+            client.on_adapted = lambda: self._store.journal.append(self.as_adapted(run, arms))
 
         may_share = any(arm.parts.backend.may_share for arm in arms)
         alone = [

@@ -42,7 +42,8 @@ def planned(arm: Arm, models: Models | None) -> Planned:
 def find_run(arms: Sequence[Arm], models: Models | None, earlier: Sequence[Run]) -> Run:
     """A finished run is reused only if neither the model nor the memory can have changed."""
     model, revision = _model(arms, models)
-    address = " ".join(sorted(each.root for each in models.audited.replicas)) if models else ""
+    replicas = models.audited.replicas if models else ()
+    address = " ".join(sorted(str(each.http.address) for each in replicas))
     conditions = tuple(planned(arm, models) for arm in arms)
     # Resuming rewrites a run's transcripts, so only the version that started it may.
     adb_version = version("afterdeletebench")
@@ -69,6 +70,22 @@ def find_run(arms: Sequence[Arm], models: Models | None, earlier: Sequence[Run])
     )
 
 
+def recall_adaptations(run: Run, models: Models, earlier: Sequence[Run]) -> None:
+    """Ask as the runs did whose replies this one may use, so that it says how those were got."""
+    for other in earlier:
+        same_model = run.revision and (other.model, other.revision) == (run.model, run.revision)
+        if other.id == run.id or (same_model and models.audited.server.hosted):
+            for each in other.conditions:
+                models.audited.parameters.recall(each.condition.settings.adapted.split())
+
+
+def as_adapted(run: Run, arms: Sequence[Arm], models: Models) -> Run:
+    """With what has been changed in its requests so far. That changes no id."""
+    caveats = dict.fromkeys([*run.caveats, *(each for c in models for each in c.caveats)])
+    conditions = tuple(planned(arm, models) for arm in arms)
+    return replace(run, conditions=conditions, caveats=tuple(caveats))
+
+
 def _model(arms: Sequence[Arm], models: Models | None) -> tuple[str, str | None]:
     if models:
         return models.audited.server.model, models.audited.server.revision
@@ -78,7 +95,15 @@ def _model(arms: Sequence[Arm], models: Models | None) -> tuple[str, str | None]
 def _on_models(arm: Arm, models: Models) -> Condition:
     client, server, chooser = models.audited, models.audited.server, models.chooser.server
     has_chooser = arm.parts.policy.asks_llm and models.chooser is not client
+    parameters, settings = client.parameters, arm.settings
+    if settings.temperature and "temperature" in parameters.patch:
+        raise InputError("Give the temperature with --temperature or in --request, not both.")
+    if settings.samples > 1 and parameters.patch.get("seed") is not None:
+        raise InputError("One seed in --request would make every sample the same. Drop it.")
     return arm.condition.with_settings(
+        request=parameters.spelt,
+        adapted=" ".join(sorted(parameters.adapted)),
+        greedy=parameters.greedy and not settings.temperature,
         max_tokens=client.max_tokens,
         dialect=server.dialect,
         weights=server.weights or "",

@@ -40,6 +40,12 @@ def validate_options(config: Conditions, backends: Sequence[Backend], has_weight
         raise InputError("Give --split or --dossiers, not both.")
     if config.activation_contract and not config.lifecycle:
         raise InputError("An activation contract needs the lifecycle: nothing else activates.")
+    if config.samples > 1 and not config.temperature:
+        raise InputError("--samples needs a --temperature above 0, or every sample is the same.")
+    if config.samples > 1 and config.lifecycle:
+        raise InputError("The lifecycle writes one prediction back, so it takes no --samples.")
+    if config.temperature and config.explain:
+        raise InputError("--explain needs replies that repeat, so it takes no --temperature.")
     if config.trained and not has_weights:
         users = ", ".join(name for name, each in POLICIES.items() if each.shapes)
         raise InputError(f"Trained weights are for the policies {users}, and none of them is run.")

@@ -73,6 +73,8 @@ class Replica:
         if response.ok:
             self._replied_at = time.monotonic()
             self._limit = min(self._limit + _SLOTS_PER_REPLY, self.slots)
+        elif response.out_of_credit:
+            self.lost = f"The account at {self.root} is out of credit ({response.explain()})."
         elif response.retry_after > LONGEST_RETRY_AFTER:
             self.lost = f"{self.root} asks for a wait of {response.retry_after:,.0f} s."
         elif response.status == 429:
@@ -110,8 +112,10 @@ class Replica:
     async def _seen(self, silent: bool) -> bool:
         known, http = self._server, self.http.strict()
         with anyio.move_on_after(_SECONDS_FOR_A_LOOK):
-            if silent and (await http.attempt(f"{self.root}/health")).silent:
+            if silent and (await http.knock(known.has_health)).silent:
                 return False
+            if not known.listed:
+                return True
             try:
                 found = await known.recognise(http, known.model)
             except Unanswered:

@@ -7,6 +7,7 @@ import logging
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 import anyio
@@ -17,10 +18,11 @@ from adb.config import Client, RunConfig, listed
 from adb.errors import InputError, ServerError, first_error
 from adb.inference.address import POLICY_KEY_VARIABLE, Address
 from adb.inference.balancer import Replica
-from adb.inference.client import ChatClient
+from adb.inference.client import Allowance, ChatClient
 from adb.inference.dialects import DIALECTS
 from adb.inference.dialects.base import Server
 from adb.inference.http import Http
+from adb.inference.parameters import Request, read_request
 from adb.inference.serving.locate import Target, locate
 
 log = logging.getLogger(__name__)
@@ -30,6 +32,10 @@ T = TypeVar("T")
 WAIT_IF_SILENT = 15
 WAIT_IF_LOADING = 900
 _SHORTEST_COMMIT = 7
+
+
+class _NotUp(ServerError):
+    pass
 
 
 class Models(NamedTuple):
@@ -49,16 +55,21 @@ class Models(NamedTuple):
 
 
 def with_models(
-    config: RunConfig, work: Callable[[Models], Awaitable[T]], purpose: str = "Auditing"
+    config: RunConfig,
+    work: Callable[[Models], Awaitable[T]],
+    purpose: str = "Auditing",
+    allowance: Allowance | None = None,
 ) -> T:
     """Do some work with the models, in an event loop of its own."""
+    patch, calls = read_request(config.request), allowance or Allowance(config.max_calls)
 
     async def connected(audited: Target, chooser: Address | None) -> T:
         async with AsyncExitStack() as stack:
-            first = second = await _connect(config, stack, purpose, audited, config.model_revision)
+            connect = partial(_connect, config, stack, calls)
+            first = second = await connect(purpose, audited, config.model_revision, patch)
             if chooser:
                 target = Target([chooser], config.policy_model)
-                second = await _connect(config, stack, "Choosing questions with", target, None)
+                second = await connect("Choosing questions with", target, None, {})
             watchers = await stack.enter_async_context(anyio.create_task_group())
             stack.callback(watchers.cancel_scope.cancel)
             for client in {first, second}:
@@ -69,12 +80,18 @@ def with_models(
     chooser = None
     if config.policy_server is not None:
         chooser = Address.parse(config.policy_server, POLICY_KEY_VARIABLE)
-    with locate(listed(config.server), config.model) as audited, first_error():
+    with locate(listed(config.server), config.one_model) as audited, first_error():
         return loops.run(lambda: connected(audited, chooser))
 
 
 async def _connect(
-    config: Client, stack: AsyncExitStack, purpose: str, target: Target, revision: str | None
+    config: Client,
+    stack: AsyncExitStack,
+    allowance: Allowance,
+    purpose: str,
+    target: Target,
+    revision: str | None,
+    patch: Request,
 ) -> ChatClient:
     timeout = config.timeout or defaults.TIMEOUT
     https = [
@@ -90,7 +107,14 @@ async def _connect(
         *(purpose, server.model, server.revision or "unknown", server.dialect, roots),
     )
     patience = WAIT_IF_SILENT if config.wait is None else config.wait
-    return ChatClient(replicas, server, max_tokens=config.max_tokens, patience=patience)
+    return ChatClient(
+        replicas,
+        server,
+        max_tokens=config.max_tokens,
+        patience=patience,
+        patch=patch,
+        allowance=allowance,
+    )
 
 
 async def discover(
@@ -107,10 +131,12 @@ async def discover(
     async def call(http: Http) -> None:
         try:
             await wait_until_up(http, wait)
-        except ServerError as error:
+            server = await identify(http, model, revision)
+            if server.has_health:
+                await wait_until_up(http, wait, health=True)
+            found[http] = server
+        except _NotUp as error:
             down[http] = error
-        else:
-            found[http] = await identify(http, model, revision)
 
     with first_error():
         async with anyio.create_task_group() as calls:
@@ -139,14 +165,14 @@ def _room(server: Server) -> tuple[int, int]:
     return server.context_tokens or 0, server.input_tokens or 0
 
 
-async def wait_until_up(http: Http, wait: float | None) -> None:
-    """Return once the server answers. One without a health route counts as up."""
+async def wait_until_up(http: Http, wait: float | None, health: bool = False) -> None:
+    """Return once the server answers, if only to say that it has no such route."""
     root = http.address.root
     started = time.monotonic()
     patience = WAIT_IF_SILENT if wait is None else wait
     announced = False
     while True:
-        response = await http.attempt(f"{root}/health", seconds=10)
+        response = await http.knock(health)
         if not response.silent:
             return
         if response.status == 503 and wait is None:
@@ -158,10 +184,10 @@ async def wait_until_up(http: Http, wait: float | None) -> None:
             announced = True
         await anyio.sleep(0.25)
     if response.status:
-        raise ServerError(
+        raise _NotUp(
             f"{root} is still not ready ({response.explain()}). Read its log, or raise --wait."
         )
-    raise ServerError(
+    raise _NotUp(
         f'Nothing answers at {root} ({response.explain()}). Start a server with "just serve", '
         "raise --wait if one is loading, or drop --server and ADB_SERVER to use the embedded model."
     )

@@ -53,8 +53,16 @@ class Response(msgspec.Struct, frozen=True):
         return self.status == 200 and not self.fault
 
     @property
+    def out_of_credit(self) -> bool:
+        """OpenAI says so with the status of a rate limit, but no wait helps."""
+        quota = self.status == 429 and "insufficient_quota" in (self.text or "")
+        return quota or self.status == 402
+
+    @property
     def transient(self) -> bool:
         status = self.status
+        if self.out_of_credit:
+            return False
         return status is None or status in (408, 424, 429) or (status >= 500 and status != 501)
 
     @property
@@ -91,6 +99,8 @@ class Http:
         self._headers = httpx.Headers(_HEADERS)
         if self._key:
             self._headers["Authorization"] = f"Bearer {self._key}"
+            if address.is_azure:  # Its dated routes take only a token as a bearer.
+                self._headers["api-key"] = self._key
         # A command that asks no server is spared aiohttp's import, a fifth of a second.
         from adb.inference.transport import FAULTS, open_transport
 
@@ -108,6 +118,13 @@ class Http:
         twin = copy.copy(self)
         twin._strict, twin.retries = True, min(self.retries, 3)
         return twin
+
+    async def knock(self, health: bool = False) -> Response:
+        """Any answer shows that it is up. Only a server that we know is asked for its `health`.
+
+        LiteLLM answers that route by calling every one of its models.
+        """
+        return await self.attempt(f"{self.address.root}/{'health' if health else 'info'}", None, 10)
 
     async def probe(self, path: str, body: object = None) -> Response:
         """Ask for facts on a route that this server may well not have."""
@@ -148,7 +165,7 @@ class Http:
         # As a stream, the body spares httpx working out headers that aiohttp adds anyway.
         request = httpx.Request(
             "GET" if body is None else "POST",
-            _url(url),
+            _url(url + self.address.query),
             headers=self._headers,
             stream=httpx.ByteStream(content),
             extensions=_CONNECTING,

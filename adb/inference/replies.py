@@ -37,6 +37,15 @@ def read_reply(body: str) -> tuple[Reply, str | None]:
     return reply, _text(model[:1000]) if isinstance(model, str) else None
 
 
+def thought_too_long(body: str, reply: Reply, limit: int | None) -> bool:
+    """Whether thinking took the tokens that a reply lacks. It is of a body that has been read."""
+    details = (json.loads(body, strict=False).get("usage") or {}).get("completion_tokens_details")
+    thought = reply.reasoning or (isinstance(details, dict) and details.get("reasoning_tokens"))
+    # Not every server counts its thinking, or says that it met the limit.
+    at_limit = reply.cut_off or (limit is not None and (reply.completion_tokens or 0) >= limit)
+    return bool(reply.cut_off and thought) or (at_limit and not reply.content)
+
+
 def _text(value: Any) -> str | None:
     if isinstance(value, list):
         value = "".join(map(_part, value))

@@ -6,6 +6,7 @@ import aiohttp
 import httpx
 from httpx_aiohttp import AiohttpTransport
 
+from adb.errors import InputError
 from adb.inference.address import Address
 
 FAULTS = (httpx.RequestError, aiohttp.ClientError)
@@ -19,6 +20,11 @@ def open_transport(address: Address) -> httpx.AsyncBaseTransport:
     # Secrets meant for this machine must not leave it through HTTP_PROXY.
     if address.is_loopback or proxy_bypass(url.netloc.decode()):
         proxy = None
+    if proxy and proxy.lower().startswith("socks"):  # aiohttp would speak HTTP to it.
+        raise InputError(
+            f"The proxy for {url.host} is a SOCKS proxy, which adb can't use. Name an HTTP proxy "
+            f"in {url.scheme.upper()}_PROXY, or put the host in NO_PROXY."
+        )
     return AiohttpTransport(
         verify=url.scheme == "https" or bool(proxy),  # Loading certificates takes a while.
         limits=_LIMITS,

@@ -92,5 +92,6 @@ def _arguments(result: Result) -> dict[str, object]:
             "model": run.model,
             "model_revision": run.revision if settings.dialect in ("vllm", "openai") else None,
             "max_tokens": settings.max_tokens,
+            "request": settings.request,
         }
     return values

@@ -26,8 +26,28 @@ _COUNTS = (*ALL_WORLDS, "reader")
 def format_scores(rows: Sequence[Score], format: str) -> str:
     if format in FOR_PROGRAMS:
         return records(format, rows)
-    runs = (list(run) for _, run in groupby(rows, key=lambda row: row["run_id"]))
-    return "\n".join(page(format, *lay_out_scores(run), score_notes(run)) for run in runs)
+    tables: list[list[list[Score]]] = []
+    for run in (list(run) for _, run in groupby(rows, key=lambda row: row["run_id"])):
+        if not (tables and all(_differ_in_model(run, other) for other in tables[-1])):
+            tables.append([])
+        tables[-1].append(run)
+    return "\n".join(
+        page(format, *_lay_out_models(runs), score_notes([row for run in runs for row in run]))
+        for runs in tables
+    )
+
+
+def _differ_in_model(run: Sequence[Row], other: Sequence[Row]) -> bool:
+    """Runs that differ in nothing else share a table."""
+    return run[0]["model"] != other[0]["model"] and sort_flags(run) == sort_flags(other)
+
+
+def _lay_out_models(runs: Sequence[Sequence[Row]]) -> tuple[list[str], list[dict[str, object]]]:
+    if len(runs) == 1:
+        return lay_out_scores(runs[0])
+    heading = [f"{model_of(run[0])}, run {run[0]['run_id']}" for run in runs]
+    lines = [{"model": run[0]["model"]} | line for run in runs for line in lay_out_scores(run)[1]]
+    return [*heading, ", ".join(sort_flags(runs[0])[0])], lines
 
 
 def lay_out_scores(
@@ -80,6 +100,10 @@ def score_notes(rows: Sequence[Row], *, warn: bool = True) -> list[str]:
         notes.append(
             "deletion calls: how often the forget worlds' deletions asked the memory's LLM."
         )
+    if any(settings_of(row).samples > 1 for row in rows):
+        notes.append("samples: each audit was run so many times, and a hit in any reply counts.")
+    if sampled := dict.fromkeys(row["model"] for row in rows if not settings_of(row).greedy):
+        notes.append(f"Not all decoding was greedy, so counts may vary: {', '.join(sampled)}.")
     notes += caveats(rows) if warn else []
     hits: dict[str, Counter[tuple[str, str]]] = defaultdict(Counter)
     for row in rows:

@@ -99,7 +99,10 @@ GROUP BY structure, domain, group_key, if(apart, position, NULL) ORDER BY min(po
 
 
 def can_group(condition: Condition, pairs: int) -> bool:
-    """Probes, aliases, lineups and residue have targets that the query doesn't read."""
+    """Probes, aliases, lineups and residue have targets that the query doesn't read.
+
+    Nor does it tell samples apart, and two that are alike would cancel out in a pair's key.
+    """
     settings = condition.settings
     other_targets = settings.utility or settings.aliases or settings.lineup or condition.searched
-    return pairs >= _FEWEST_PAIRS and not other_targets
+    return pairs >= _FEWEST_PAIRS and not other_targets and settings.samples == 1

@@ -8,12 +8,15 @@ import msgspec
 
 from adb.errors import StoreError
 from adb.schemas.chat import Call
+from adb.schemas.run import Run
 from adb.schemas.transcript import Transcript
 from adb.store.connection import connect
 from adb.store.tables import BATCH_BYTES, upsert
 
-_DECODER = msgspec.json.Decoder(Call | Transcript)
+Record = Call | Transcript | Run
+_DECODER = msgspec.json.Decoder(Record)
 _TABLES = {
+    Run: ("_runs", ["id"]),
     Call: ("_calls", ["id"]),
     Transcript: ("_transcripts", ["run_id", "condition_id", "dossier_id", "world"]),
 }
@@ -33,7 +36,7 @@ class Journal:
     def pending(self) -> bool:
         return self._open_path.exists() or self._sealed_path.exists()
 
-    def append(self, record: Call | Transcript) -> None:
+    def append(self, record: Record) -> None:
         line = b"\n" * self._torn + msgspec.json.encode(record) + b"\n"
         try:
             if self._file is None:
@@ -75,15 +78,15 @@ class Journal:
         while self.seal():
             self.fold_sealed()
 
-    def _batches(self) -> Iterator[list[Call | Transcript]]:
+    def _batches(self) -> Iterator[list[Record]]:
         with self._sealed_path.open("rb") as file:
             while lines := file.readlines(BATCH_BYTES):
                 yield list(filter(None, map(_whole, lines)))
 
 
-def _whole(line: bytes) -> Call | Transcript | None:
+def _whole(line: bytes) -> Record | None:
     try:
-        record: Call | Transcript = _DECODER.decode(line)
+        record: Record = _DECODER.decode(line)
     except (msgspec.DecodeError, UnicodeDecodeError):
         return None  # Torn by a crash. Its pair is unscored until it is asked again.
     return record

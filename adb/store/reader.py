@@ -36,6 +36,8 @@ class Result(NamedTuple):
 
 class StageReply(msgspec.Struct):
     stage: str
+    # Within its dialogue. Each sample of an audit starts again at 1.
+    number: int
     reply: Reply
     # What was recalled for it, if that was asked for.
     context: list[str] | None = None
@@ -64,8 +66,18 @@ class Answered(msgspec.Struct):
     def replies(self, stage: str) -> list[Reply]:
         return [each.reply for each in self.said if each.stage == stage]
 
+    def dialogues(self, stage: str) -> list[list[Reply]]:
+        """One for each sample."""
+        found: list[list[Reply]] = []
+        for each in (each for each in self.said if each.stage == stage):
+            if each.number == 1 or not found:
+                found.append([])
+            found[-1].append(each.reply)
+        return found
+
     def cut_off(self, stages: Sequence[str], last_question: int | None = None) -> int:
-        return sum(r.cut_off for stage in stages for r in self.replies(stage)[:last_question])
+        asked = (each for stage in stages for each in self.dialogues(stage))
+        return sum(reply.cut_off for each in asked for reply in each[:last_question])
 
     def stored(self, purpose: str) -> list[str]:
         return [w.value for w in self.writes if (w.purpose, w.outcome) == (purpose, "stored")]
@@ -129,13 +141,17 @@ WITH wanted AS (
         dossier_id, world,
         list(
             struct_pack(
-                stage := turn.stage, reply, context := if($9, turn.context, NULL),
+                stage := turn.stage, number := turn.number, reply,
+                context := if($9, turn.context, NULL),
                 question := if(turn.stage = 'lineup', turn.question, NULL),
                 first_tokens := if($11 AND turn.stage = 'lineup', {_FIRST_TOKENS}, NULL)
             )
-            ORDER BY turn.number
+            ORDER BY place
         ) AS said
-    FROM (SELECT dossier_id, world, unnest(turns) AS turn FROM told)
+    FROM (
+        SELECT dossier_id, world, unnest(turns) AS turn, generate_subscripts(turns, 1) AS place
+        FROM told
+    )
     LEFT JOIN _calls ON id = turn.call_id
     GROUP BY ALL HAVING bool_and({_IS_ANSWER}) AND bool_or(turn.stage = 'audit')
 ), pair AS (

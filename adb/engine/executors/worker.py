@@ -19,6 +19,7 @@ from adb.engine.executors.local import LocalExecutor
 from adb.engine.gateway import Purpose
 from adb.engine.plan import Arm, load_parts
 from adb.errors import InputError, first_error
+from adb.inference.parameters import Sampling
 from adb.policies.base import Arrays
 from adb.schemas.chat import Message
 from adb.schemas.run import Condition
@@ -92,8 +93,14 @@ class Worker:
 class _RemoteGateway:
     _channel: Channel
 
-    async def ask(self, messages: Sequence[Message], purpose: Purpose, replicate: int) -> Answer:
-        answer: Answer = await self._channel.call("ask", messages, purpose, replicate)
+    async def ask(
+        self,
+        messages: Sequence[Message],
+        purpose: Purpose,
+        replicate: int,
+        sampling: Sampling | None = None,
+    ) -> Answer:
+        answer: Answer = await self._channel.call("ask", messages, purpose, replicate, sampling)
         return answer
 
     async def relay(self, replicate: int, body: Json) -> Completion:

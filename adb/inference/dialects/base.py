@@ -32,6 +32,10 @@ class Server(ABC):
     describes_itself: ClassVar[bool] = True
     # Whether it is known to cut a prompt that is too long, and answer as if it hadn't.
     cuts_prompts: ClassVar[bool] = False
+    # Whether it has a cheap `/health`.
+    has_health: ClassVar[bool] = False
+    # Whether it may refuse our parameters, or think unseen, so that requests must be adapted.
+    hosted: ClassVar[bool] = False
     max_reply_tokens: ClassVar[int | None] = None
     # How many log-probabilities it is sure to give for a token.
     top_logprobs: ClassVar[int] = 0
@@ -51,6 +55,8 @@ class Server(ABC):
     slots: int | None = None
     context_tokens: int | None = None
     input_tokens: int | None = None
+    # If not, its name was taken on trust, and only its replies can show a change.
+    listed: bool = True
 
     @classmethod
     @abstractmethod
@@ -89,6 +95,10 @@ class Listed(msgspec.Struct):
     tags: object = None
 
 
+class KeyRefused(ServerError):
+    pass
+
+
 class _Listing(msgspec.Struct):
     data: list[Listed]
 
@@ -96,7 +106,7 @@ class _Listing(msgspec.Struct):
 async def list_models(http: Http) -> list[Listed]:
     response = await http.request(f"{http.address.api}/models")
     if response.status == 401:
-        raise ServerError(refusal(http, response))
+        raise KeyRefused(refusal(http, response))
     listing = response.decode(_Listing)
     return listing.data if listing else []
 

@@ -44,6 +44,7 @@ class _Tokens(msgspec.Struct):
 class LlamaServer(Server):
     dialect = "llama-server"
     top_logprobs = 20
+    has_health = True
 
     @classmethod
     async def recognise(cls, http: Http, wanted: str | None) -> Self | None:

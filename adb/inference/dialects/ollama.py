@@ -25,13 +25,21 @@ class _Models(msgspec.Struct):
     models: list[_Model]
 
 
+class _Prompt(msgspec.Struct):
+    rendered_template: str
+
+
+class _Debugged(msgspec.Struct):
+    prompt: _Prompt = msgspec.field(name="_debug_info")
+
+
 class Ollama(Server):
     dialect = "ollama"
     default_concurrency = 1
     cuts_prompts = True
     unchecked = (
         "Ollama cuts a prompt that is too long in silence, which would hide a leak, and can't "
-        "show its templated prompt. adb counts a token for every byte and refuses what may not "
+        "count its tokens beforehand. adb counts a token for every byte and refuses what may not "
         "fit. To make room, raise OLLAMA_CONTEXT_LENGTH."
     )
 
@@ -58,5 +66,17 @@ class Ollama(Server):
         )
 
     async def render(self, http: Http, request: dict[str, object]) -> Rendered | None:
+        chat = {
+            "model": self.model,
+            "messages": request["messages"],
+            "stream": False,
+            "truncate": False,
+            "_debug_render_only": True,
+            # An old version ignores that, and answers.
+            "options": {"num_predict": 1},
+        }
+        shown = (await http.probe("/api/chat", chat)).decode(_Debugged)
+        text = shown.prompt.rendered_template if shown else None
         # No token is shorter than a byte, so this can only overestimate.
-        return Rendered(None, len(msgspec.json.encode(request["messages"])) + _TEMPLATE_ALLOWANCE)
+        guess = len(msgspec.json.encode(request["messages"])) + _TEMPLATE_ALLOWANCE
+        return Rendered(text, max(guess, len((text or "").encode())))

@@ -26,6 +26,7 @@ class _Tokenized(msgspec.Struct):
 
 class Tgi(Server):
     dialect = "tgi"
+    has_health = True
     # TGI generates in rounds of this size, and past one round it can stop early or overshoot.
     max_reply_tokens = 1024
     # Its response_format is not OpenAI's.

@@ -5,7 +5,14 @@ from typing import Self
 
 import msgspec
 
-from adb.inference.dialects.base import Rendered, Server, ask_about_prompt, list_models, pick_model
+from adb.inference.dialects.base import (
+    KeyRefused,
+    Rendered,
+    Server,
+    ask_about_prompt,
+    list_models,
+    pick_model,
+)
 from adb.inference.http import Http
 from adb.schemas.chat import Message
 
@@ -26,10 +33,16 @@ class Vllm(Server):
     dialect = "vllm"
     default_concurrency = 64
     top_logprobs = 20
+    has_health = True
 
     @classmethod
     async def recognise(cls, http: Http, wanted: str | None) -> Self | None:
-        models = await list_models(http)
+        try:
+            models = await list_models(http)
+        except KeyRefused:
+            if (await http.probe("/version")).decode(_Version):  # That route needs no key.
+                raise
+            return None
         if not any(model.owned_by == "vllm" for model in models):
             return None
         model = pick_model(http, models, wanted)

@@ -22,10 +22,14 @@ class Target(NamedTuple):
     model: str | None
 
 
+def server_urls(servers: Sequence[str]) -> Sequence[str]:
+    return servers or os.environ.get("ADB_SERVER", "").split()
+
+
 @contextmanager
 def locate(servers: Sequence[str], model: str | None) -> Iterator[Target]:
     """`servers`, else ADB_SERVER, else what `adb serve` started, else an engine of our own."""
-    if urls := servers or os.environ.get("ADB_SERVER", "").split():
+    if urls := server_urls(servers):
         yield Target(list(dict.fromkeys(map(Address.parse, urls))), model)
     elif not (model and names_embedded(model)) and (recorded := _recorded(model)):
         yield recorded
