@@ -48,8 +48,9 @@ def headline(kind: Kind) -> str:
 
 def headlines(judgement: Judgement) -> Iterator[str]:
     """A line for each condition."""
+    several = len({each.condition["model"] for each in judgement.findings}) > 1
     for first, *_ in by_condition(judgement):
-        name = condition_name(first.condition)
+        name = f"{first.condition['model']}, " * several + condition_name(first.condition)
         yield f"Verdict on {name}, {first.started_at}: {headline(first.verdict)}"
     yield '"adb check" gives the reasons, and says what was not measured.'
 
