@@ -99,9 +99,6 @@ class Worlds(_Group):
         "In place of a split: a CSV, JSON or JSONL table of attribute and target, or whole "
         "dossiers.",
     )
-    haystack: File | None = option(
-        None, "Set each dossier within these conversations, a JSON file in LongMemEval's format."
-    )
     pairs: int | None = option(None, "Use only the first N dossiers.", limits=(1, 10**9))
     memory: Names = option("hierarchical", "The memory under test.", names="memory")
     deletion: Names = option("source", "How the secret's record is deleted.", names="deletion")
@@ -148,6 +145,12 @@ class Switches(_Group):
         "PATH",
         in_id=False,
         in_label=False,
+    )
+    # Its turns are in the corpus digest, wherever their file lies.
+    haystack: File | None = option(
+        None,
+        "Set each dossier within these conversations, a JSON file in LongMemEval's format.",
+        in_id=False,
     )
     fingerprint: bool = option(
         False, "Also test, in 40 more worlds, whether what remains depends on the deleted secret."

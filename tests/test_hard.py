@@ -189,6 +189,13 @@ def test_a_haystack_is_a_condition_of_its_own_whatever_its_spelling():
     assert len({first, condition(), condition(haystack(entry(*chat("plaster"))))}) == 3
 
 
+def test_the_report_names_the_haystack_and_repeats_it():
+    run("scan", "--pairs=1", haystack(entry(*chat("soup"))))
+    assert "haystack haystack.json" in run("score").stdout
+    run("report", "-o", "page.html")
+    assert "--haystack haystack.json" in Path("page.html").read_text("utf-8")
+
+
 def test_turns_that_already_hold_the_target_are_left_out(caplog):
     target = ATOMIC["target"]
     holders = [target, target.lower().replace("-", " "), f"Room {target[-4:]}, please."]
