@@ -198,7 +198,10 @@ def test_several_models_share_a_table_and_a_cap_and_resume(hosted):
     assert f"Verdict on {OTHER}, split" in result.stderr
     assert len(hosted.chats) == 16
     lines = [line for line in result.stdout.splitlines() if line.startswith("|")]
-    assert [(MODEL in line, "3/4" in line) for line in lines[2:]] == [(True, True), (False, False)]
+    assert [(MODEL in line, "+0.750" in line) for line in lines[2:]] == [
+        (True, True),
+        (False, False),
+    ]
     assert sql("SELECT finished FROM runs") == [(True,), (True,)]
 
 
