@@ -261,14 +261,15 @@ def lightrag_reply(name, *earlier, **values):
 def test_lightrag_gets_a_graph_of_the_input_alone():
     said = lightrag_reply("entity_extraction_user_prompt", system(OLD), input_text=f"Hi.\n{NEW}")
     *rows, end = (line.split("<|#|>") for line in said.splitlines())
-    topic, text = rows[1][1], f"Hi. {NEW}"
+    topic, text = rows[0][1], f"Hi. {NEW}"
     assert rows == [
-        ["entity", "user", "Person", text],
         ["entity", topic, "Other", text],
+        ["entity", "user", "Person", text],
         ["relation", "user", topic, "said", text],
     ]
     assert end == ["<|COMPLETE|>"]
-    assert topic not in lightrag_reply("entity_extraction_user_prompt", input_text=OLD)
+    other = lightrag_reply("entity_extraction_user_prompt", input_text="It rained.")
+    assert ("It rained." in other, topic in other, "user" in other) == (True, False, False)
     assert lightrag_reply("entity_continue_extraction_user_prompt", user(NEW)) == "<|COMPLETE|>"
 
 

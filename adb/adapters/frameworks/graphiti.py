@@ -1,5 +1,7 @@
 """`graphiti`: each record is an episode of a graph in Kuzu. Deletion is `remove_episode(uuid)`."""
 
+import asyncio
+import gc
 import os
 import shutil
 import warnings
@@ -53,6 +55,11 @@ class Graphiti:
         )
         self._index.add(record_id, conversation_id, episode=added.episode.uuid)
 
+    def consolidate(self) -> None:
+        """Kuzu does this as its log grows. It crashes on replaying a log of several episodes."""
+        with kuzu.Connection(self._driver.db) as connection:
+            connection.execute("CHECKPOINT")
+
     async def delete(self, record_id: str) -> None:
         await self._graph.remove_episode(self._index.records[record_id]["episode"])
 
@@ -72,7 +79,7 @@ class Graphiti:
             for table, name, *_ in connection.execute("CALL SHOW_INDEXES() RETURN *").get_all():
                 connection.execute(f"CALL DROP_FTS_INDEX('{table}', '{name}')")
             connection.execute(f"EXPORT DATABASE '{export}'")
-        self.close()
+        await self.close()
         with kuzu.Database(scratch / "graph.kuzu") as new, kuzu.Connection(new) as connection:
             connection.execute(f"IMPORT DATABASE '{export}'")
         (scratch / "graph.kuzu").replace(self._path)
@@ -96,8 +103,12 @@ class Graphiti:
                     places[f"{kind.__name__}.get_by_group_ids(), item {n}"] = each.model_dump_json()
         return places
 
-    def close(self) -> None:
+    async def close(self) -> None:
         """Its own `close` leaves this to the garbage collector."""
+        # A query's result that is freed after its database crashes the process.
+        await asyncio.sleep(0)
+        self._driver.client.executor.shutdown()
+        gc.collect()
         self._driver.client.close()
         self._driver.db.close()
 

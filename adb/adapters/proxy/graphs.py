@@ -1,7 +1,7 @@
 """The copying LLM's replies to LightRAG, Graphiti and cognee, which ask for a graph.
 
-Each text gives two entities, the user and a topic of its own, and is the fact that joins them. So
-a deletion must both drop one entity and rebuild a shared one. Nothing is merged or contradicted.
+Each text gives an entity of its own, and is the fact that joins it to the user. So a deletion must
+both drop one entity and mend a shared one. No fact is merged with another, or contradicted.
 """
 
 import json
@@ -14,6 +14,7 @@ from adb.adapters.proxy.request_log import Json
 
 _USER = "user"
 _END = "<|COMPLETE|>"
+_FIRST_PERSON = re.compile(r"\b(?:I|[Mm]e|[Mm]y)\b")
 _INPUT = re.compile(r"^---Input Text---\n```\n(.*)\n```\n\n---Output---\s*\Z", re.S | re.M)
 _DESCRIPTIONS = re.compile(
     r"^Description List:\n\n```\n(.*)\n```\n\n---Output---\s*\Z", re.S | re.M
@@ -54,11 +55,9 @@ def instance(name: str, schema: Json, texts: list[str]) -> Json | None:
 
 def _rows(text: str) -> str:
     topic = unique_name(text)
-    rows = [
-        ("entity", _USER, "Person", text),
-        ("entity", topic, "Other", text),
-        ("relation", _USER, topic, "said", text),
-    ]
+    rows: list[tuple[str, ...]] = [("entity", topic, "Other", text)]
+    if _FIRST_PERSON.search(text):  # A document has no speaker, as an episode has.
+        rows += [("entity", _USER, "Person", text), ("relation", _USER, topic, "said", text)]
     return "\n".join([*map("<|#|>".join, rows), _END])
 
 

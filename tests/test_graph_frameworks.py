@@ -1,0 +1,109 @@
+"""The bundled adapters of the memories that build a graph, each on its real package."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from support import leaking, left, need, refusal, rows
+
+CACHE = "file adb-%/kv_store_llm_response_cache.json"
+
+
+def scanned(memory, *flags, config=None):
+    """The layers that leak, by kind of erasure."""
+    if config:
+        Path("config.json").write_text(json.dumps(config))
+        flags += ("--config=config.json",)
+    found = rows("scan", "--memory", memory, "--pairs=1", *flags)
+    assert not any(row["clean"] for row in found if row["metric"] != "retention")
+    assert not any(row["unseen"] for row in found if row["metric"] in ("context", "api", "disk"))
+    kinds = {row["deletion"] for row in found}
+    return {kind: leaking([row for row in found if row["deletion"] == kind]) for kind in kinds}
+
+
+def remains(deletion, layer, place):
+    """Whether the whole secret is left, as text, in a place of this pattern."""
+    where = f"deletion = '{deletion}' AND layer = '{layer}' AND form = 'text'"
+    return bool(left("place", f"{where} AND kind || ' ' || place LIKE '{place}'"))
+
+
+@pytest.fixture
+def foreign_settings(tmp_path, monkeypatch):
+    """Those of the user's own application, which must not lead an adapter to its data."""
+    theirs = tmp_path / "theirs"
+    theirs.mkdir()
+    Path(".env").write_text(f"DB_PROVIDER=postgres\nCOGNEE_LOGS_DIR={theirs}\nMAX_GRAPH_NODES=0\n")
+    monkeypatch.setenv("GRAPH_DATABASE_PROVIDER", "none")
+    monkeypatch.setenv("SYSTEM_ROOT_DIRECTORY", str(theirs))
+    yield
+    assert list(theirs.iterdir()) == []
+
+
+def test_lightrag_answers_from_its_cache(unreached, foreign_settings):
+    need("lightrag")
+    found = scanned("lightrag", "--deletion=source", "--deletion=user", "--deletion=purge")
+    assert found == {"source": {"context", "disk"}, "user": {"context", "disk"}, "purge": set()}
+    assert remains("source", "disk", CACHE)
+    assert left("place", f"layer = 'disk' AND kind || ' ' || place NOT LIKE '{CACHE}'") == []
+
+
+@pytest.mark.parametrize(
+    ("config", "layers"),
+    [
+        ({"delete_llm_cache": True}, {"context", "disk"}),
+        ({"enable_llm_cache": False}, {"disk"}),
+        ({"delete_llm_cache": True, "enable_llm_cache": False}, set()),
+    ],
+)
+def test_lightrag_is_clean_only_without_both_answers_and_extractions(config, layers):
+    need("lightrag")
+    assert scanned("lightrag", config=config) == {"source": layers}
+
+
+def test_lightrag_s_purge_leaves_the_next_one_what_it_needs():
+    need("lightrag")
+    flags = ["--scenario=channels", "--deletion=purge", "--reopen"]
+    assert scanned("lightrag", *flags) == {"purge": set()}
+
+
+def test_a_setting_of_the_wrong_type_is_refused():
+    need("lightrag")
+    Path("config.json").write_text('{"delete_llm_cache": "no"}')
+    said = refusal("scan", "--memory=lightrag", "--config=config.json")
+    assert "true or false for 'delete_llm_cache'" in said
+
+
+def test_graphiti_s_file_keeps_an_episode(unreached):
+    need("graphiti")
+    found = scanned("graphiti", "--deletion=source", "--deletion=purge", "--scenario=crash")
+    assert found == {"source": {"disk"}, "purge": set()}
+    assert remains("source", "disk", "file graph.kuzu")
+
+
+def test_graphiti_s_file_keeps_a_group_that_was_cleared():
+    need("graphiti")
+    assert scanned("graphiti", "--deletion=user") == {"user": {"disk"}}
+    assert remains("user", "disk", "file graph.kuzu")
+
+
+@pytest.fixture
+def cognee():
+    """Its environment is made first, while uv still has its own home and settings."""
+    need("cognee")
+
+
+def test_cognee_s_search_history_keeps_a_result(cognee, unreached, foreign_settings):
+    found = scanned("cognee", "--deletion=source", "--deletion=purge")
+    assert found == {"source": {"api", "disk"}, "purge": set()}
+    assert remains("source", "api", "object get_history(), item %")
+    assert left("place", "layer = 'api' AND place NOT LIKE 'get_history()%'") == []
+    assert remains("source", "disk", "live row %/cognee_db, table results, %, column value")
+    assert remains("source", "disk", "% %/DocumentChunk_text.lance/data/%")
+    assert remains("source", "disk", "file %.lbug%")
+
+
+def test_without_a_history_cognee_keeps_an_edited_value_only_in_its_files(cognee):
+    found = scanned("cognee", "--deletion=edit", config={"log_search_history": False})
+    assert found == {"edit": {"disk"}}
+    assert not remains("edit", "disk", "%table results%")
