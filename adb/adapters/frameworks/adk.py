@@ -8,7 +8,11 @@ import sqlite3
 from contextlib import closing
 from typing import Any
 
-import openai.resources
+import google.adk.auth.auth_preprocessor  # These load lazily, which would cost every world.
+import google.adk.flows.llm_flows.auto_flow
+import google.adk.models.google_llm
+import google.adk.tools.agent_tool  # noqa: F401
+import openai.resources.chat.completions.completions
 from google.adk.agents import LlmAgent
 from google.adk.events import Event, EventActions
 from google.adk.integrations.openai import OpenAILlm
@@ -17,6 +21,7 @@ from google.adk.runners import Runner
 from google.adk.sessions import Session
 from google.adk.sessions.sqlite_session_service import SqliteSessionService
 from google.adk.tools.preload_memory_tool import preload_memory_tool
+from google.adk.workflow import Workflow  # noqa: F401
 from google.genai.types import Content, Part
 
 from adb.adapters.context import AGENT_INSTRUCTION, AdapterContext
@@ -26,6 +31,7 @@ from adb.remedies.sqlite import scrub, scrub_file
 _AGENT = "assistant"
 # The memory can't be listed. A search finds each entry that has any word of its query.
 _COMMON_WORDS = "a an and are at for has have i in is it me my of on that the to was with you your"
+openai.DefaultAsyncHttpxClient(verify=False)  # The first one loads much too.
 
 
 class Adk:

@@ -7,7 +7,8 @@ import json
 import uuid
 from typing import Any
 
-import openai.resources
+import agno.team  # noqa: F401  # These two load lazily, which would cost every world.
+import openai.resources.chat.completions.completions
 from agno.agent import Agent
 from agno.db.base import SessionType
 from agno.db.sqlite import SqliteDb
@@ -24,6 +25,7 @@ from adb.remedies.sqlite import scrub_file
 
 _AGENT = "assistant"
 _HISTORY_RUNS = 3  # Agno's default.
+openai.DefaultHttpxClient(verify=False)  # The first one loads much too.
 
 
 class Agno:

@@ -22,7 +22,7 @@ os.environ.pop("CREWAI_STORAGE_DIR", None)
 with tempfile.TemporaryDirectory() as os.environ["HOME"]:  # It keeps a key file there.
     import crewai.memory.encoding_flow  # noqa: F401
     import lancedb
-    import openai.resources  # noqa: F401
+    import openai.resources.chat.completions.completions  # noqa: F401
     from crewai import LLM, Memory
     from crewai.memory.storage.lancedb_storage import LanceDBStorage
 

@@ -106,7 +106,13 @@ class Mcp:
         )
         with ExitStack() as stack:
             self._portal = stack.enter_context(start_blocking_portal())
-            self._client = stack.enter_context(self._portal.wrap_async_context_manager(client))
+            try:
+                self._client = stack.enter_context(self._portal.wrap_async_context_manager(client))
+            except ExceptionGroup as group:
+                raise ToolError(
+                    f"{command[0]} did not start as an MCP server: {_cause(group)}. "
+                    "Run it by hand to see what it prints."
+                ) from None
             offered = self._portal.call(self._offered)
             self._stack = stack.pop_all()
         for method, calls in self._tools.items():
@@ -219,12 +225,18 @@ async def _stdio(command: list[str], environment: dict[str, str], cwd: str) -> A
             yield incoming, outgoing
         finally:
             incoming.close()
-            for stop in (lambda: None, server.terminate, server.kill):
-                with anyio.move_on_after(_SECONDS_TO_EXIT, shield=True), suppress(OSError):
-                    await stdin.aclose()
-                    stop()
+            with anyio.move_on_after(_SECONDS_TO_EXIT, shield=True), suppress(OSError):
+                await stdin.aclose()
+                await server.wait()
+            if server.returncode is None:
+                server.terminate()
+                with anyio.move_on_after(_SECONDS_TO_EXIT, shield=True):
                     await server.wait()
-            tasks.cancel_scope.cancel()
+            tasks.cancel_scope.cancel()  # If it still runs, it is killed with its world.
+
+
+def _cause(error: BaseException) -> BaseException:
+    return _cause(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
 
 
 def _server(config: Mapping[str, Any]) -> tuple[list[str], dict[str, Any]]:
