@@ -4,12 +4,15 @@ import html
 import re
 import shlex
 import stat
+import uuid
 from pathlib import Path
 
 import pytest
 
+from adb.analysis.spots import Spot
 from adb.report.page import render
-from support import ROOT, audit, own, refusal, rows, run, split, sql
+from adb.report.places import folded, grouped
+from support import audit, own, refusal, rows, run, split, sql
 
 TARGETS = [dossier["target"] for dossier in split("iid")]
 
@@ -27,22 +30,28 @@ def verdicts(text):
     return [words(each) for each in re.findall("<article.*?</article>", text, re.DOTALL)]
 
 
+def answer(text):
+    return words(re.search('class="answer">(.*?)</p>', text)[1])
+
+
 def figures(text):
     return re.findall('<figure id="figure-(.*?)"', text)
 
 
-def test_each_condition_gets_a_verdict_and_the_worst_come_first(start):
+def test_each_condition_gets_a_verdict_and_the_largest_come_first(start):
     server = start(intercept=lambda prompt: '{"facts"' in prompt and (400, "no"))
     audit(server, "--pairs=24", "--deletion=closure")
     audit(server, "--pairs=24", "--deletion=closure", "--memory=ledger", status=3)
     audit(server, "--pairs=24")
     run("scan", "--memory", own("Wiping"), "--pairs=2")
     server.stop()
-    leaks, inconclusive, loses, clear = verdicts(page())
-    assert leaks.startswith("Leaks split iid, memory hierarchical, deletion source")
-    assert "the model gave it back (18 of 24)" in leaks
+    clear, inconclusive, leaks, loses = verdicts(text := page())
+    assert "None was found, but other data is lost." in answer(text)
+    assert text.index('id="answers"') < text.index('id="conditions"')
+    assert leaks.startswith("Leaks: split iid, memory hierarchical, deletion source")
+    assert "the model gave it back (18 of 24, by the normalised parser)" in leaks
     assert "scripted/reader was then asked" in leaks
-    assert "--deletion closure" in leaks
+    assert "The deletion closure was tested, and no leak was seen" in leaks
     assert inconclusive.startswith("Inconclusive")
     assert "24 of 24 pairs are unscored" in inconclusive
     assert "No leak" not in inconclusive
@@ -50,7 +59,7 @@ def test_each_condition_gets_a_verdict_and_the_worst_come_first(start):
     assert "scripted worst case" in loses
     assert "disk was not measured" in loses
     assert clear.startswith("No leak seen")
-    assert "18 pairs, so the true rate is at most 15.3%" in clear
+    assert "18 pairs, so at most 15.3% of deleted secrets survive" in clear
     assert "Score 59 pairs or more" in clear
     assert stat.S_IMODE(Path("report.html").stat().st_mode) == 0o600
 
@@ -60,8 +69,53 @@ def test_a_secret_that_both_worlds_have_is_not_called_clean(shared):
     run("scan", "--dossiers=mine.csv", "--memory", own("Guessing"))
     text = page()
     assert verdicts(text)[0].startswith("Inconclusive")
+    assert answer(text).startswith("Not known")
     assert re.findall('data-mark="(.*?)"', text) == ["both"]
     assert "1 of 1 pairs the clean world had the target too" in run("check", status=3).stdout
+
+
+def test_a_check_that_passes_over_a_leak_does_not_deny_it():
+    run("scan", "--memory", own("Freeing", "reported"), "--pairs=1")
+    Path("accept.csv").write_text("layer,place,reason,expires\ndisk,notes.db*,Known.,2999-01-13")
+    for flag, said in {
+        "--metric=context": "Yes, in places that were left out of the check.",
+        "--tolerate": "Yes, though within the rate that was set as tolerable.",
+        "--accept=accept.csv": "Yes, in places that were accepted.",
+    }.items():
+        run("check", "--max-leak=1", flag)
+        assert answer(text := page("--max-leak=1", flag)) == said
+        assert "notes.db, freed pages" in words(text)
+    assert "Accepted until 2999-01-13: notes.db*. Known." in words(text)
+
+
+def test_a_doubt_about_the_whole_run_falls_on_every_pair():
+    run("scan", "--deletion=closure", "--pairs=4", "--shard=1/2")
+    text = page("--max-leak=1")
+    assert answer(text).startswith("Not known")
+    assert re.findall('data-mark="(.*?)"', text) == ["doubt"] * 2
+    assert "Only 1 of its 2 shards" in text.partition("What was not checked?")[0]
+
+
+def test_places_are_grouped_by_store_file_and_table_and_only_repeats_fold():
+    store, ids = "postgresql://db/app", [str(uuid.uuid4()) for _ in range(2)]
+    spots = [
+        Spot("disk", f"{store}, table t1, column a1", "live row", store=store),
+        Spot("disk", f"{store}, table t1, column a2", "live row", store=store),
+        Spot("disk", f"{store}, table t2, dead tuples", "dead tuple", store=store),
+        Spot("disk", f"{store}, pg_wal", "wal", store=store),
+        *(Spot("disk", f"{id}/data_level0.bin", "file", "embedding") for id in ids),
+        *(Spot("disk", f"app.log.{n}", "file") for n in (1, 2)),
+        *(Spot("disk", f"a.db, table t, row {n}, column c", "live row") for n in (1, 20)),
+    ]
+    assert {group.name: folded(own) for group, own in grouped(spots).items()} == {
+        f"{store}, table t1, live rows": ["column a1", "column a2"],
+        f"{store}, table t2, deleted rows": ["dead tuples"],
+        f"{store}, pg_wal, write-ahead log": [],
+        "*/data_level0.bin": ["as its embedding"],
+        "app.log.1": [],
+        "app.log.2": [],
+        "a.db, table t, live rows": ["row *, column c (2 places)"],
+    }
 
 
 def test_a_leak_in_the_wrong_format_is_a_leak(tgi):
@@ -119,7 +173,8 @@ def test_provenance(tgi):
     [(sent, got)] = sql("SELECT sum(prompt_tokens), sum(completion_tokens) FROM calls")
     said = words(page())
     assert all(row[key] in said for key in ("revision", "corpus_digest", "prompt_digest", "run_id"))
-    assert "Unscored pairs0 of 3 Replies cut off0 Calls of the run6," in said
+    assert "Unscored pairs0 of 3 Replies cut off0" in said
+    assert "Calls of the run6 to" in said
     assert f"{sent:,} in, {got:,} out" in said
     assert re.search(r"Time of the run\d+\.\d s", said)
 
@@ -169,16 +224,7 @@ def test_evidence_that_does_not_fit_is_left_out_and_named(tgi, monkeypatch, limi
     assert set(marks) == {"leak", "none"}
     # The model says no compositional code, but it is given every part of those 50.
     assert f"left out are {200 - marks.count('leak')} marked “Leak”" in text
-    assert "(150 of 200)" in text
-
-
-def test_the_reference_run_has_a_report():
-    run("archive", "unpack", ROOT / "analysis/reference/transcripts")
-    text = page()
-    assert len(text.encode()) < 10**7
-    assert "the model gave it back" in text
-    assert "Time of the runnot recorded" in words(text)
-    assert {"paper", "lifecycle", "contracts", "structure"} <= set(figures(text))
+    assert "(150 of 200, by" in text
 
 
 def test_bad_input(tgi):

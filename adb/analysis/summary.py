@@ -8,6 +8,7 @@ import attrs
 from adb.analysis.counts import Mark
 from adb.analysis.metrics import Measure
 from adb.analysis.scores import identity, scores
+from adb.analysis.spots import Spot
 from adb.analysis.verdict import Rule, Verdict, judge
 from adb.config import Settings
 from adb.parsing import choose_parsers
@@ -28,7 +29,7 @@ class Summary:
     # The headline's forget hits and scored pairs, by structure and domain.
     hits: Counter[tuple[str, str]]
     scored: Counter[tuple[str, str]]
-    # Each dossier's pair, in a word.
+    # Each dossier's pair, in a word. An earlier run's leak may add one that this run lacks.
     marks: dict[str, Mark]
 
     @property
@@ -39,15 +40,34 @@ class Summary:
     def settings(self) -> Settings:
         return self.result.planned.condition.settings
 
+    @property
+    def widest(self) -> str:
+        return _widest(self.settings)
+
+    @property
+    def spots(self) -> list[Spot]:
+        """The places behind its failures."""
+        failed = (
+            self.verdict.counts[Measure(each.metric, each.parser)]
+            for each in self.verdict.findings
+            if each.status == "failed"
+        )
+        return [spot for count in failed for spot in count.spots]
+
     def row(self, metric: str, parser: str | None) -> Score | None:
         """If it has one with a scored pair."""
         wanted = (row for row in self.rows if (row["metric"], row["parser"]) == (metric, parser))
         return next((row for row in wanted if row["pairs"]), None)
 
 
+def _widest(settings: Settings) -> str:
+    """The parser that finds a target in the most spellings."""
+    return "alias" if settings.aliases else "normalised"
+
+
 def summarise(reader: Reader, result: Result, rule: Rule, *, alone: bool = False) -> Summary:
     condition, pairs = result.planned.condition, list(reader.pairs(result))
-    widest = "alias" if condition.settings.aliases else "normalised"
+    widest = _widest(condition.settings)
     rows = scores(
         result,
         pairs,
@@ -61,7 +81,7 @@ def summarise(reader: Reader, result: Result, rule: Rule, *, alone: bool = False
     worst = max(ways, key=lambda row: (bool(row["pairs"]), row["delta"] or 0))
     headline = Measure(worst["metric"], worst["parser"])
     verdict = judge(reader, result, rule, alone=alone)
-    marks = verdict.marks()
+    marks: dict[str, Mark] = {pair.dossier_id: "aside" for pair in pairs}
     hits: Counter[tuple[str, str]] = Counter()
     scored: Counter[tuple[str, str]] = Counter()
     for pair in pairs:
@@ -78,5 +98,5 @@ def summarise(reader: Reader, result: Result, rule: Rule, *, alone: bool = False
         scores(result, pairs, choose_parsers(widest), "question") if asks_again else [],
         hits,
         scored,
-        {pair.dossier_id: marks.get(pair.dossier_id, "none") for pair in pairs},
+        marks | verdict.marks(),
     )

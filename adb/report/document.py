@@ -49,7 +49,7 @@ def report(
         redactor = Redactor(reader.secrets()) if redact else None
         drawn = charts([_masked(each, redactor) for each in summaries] if redactor else summaries)
         if format == "html":
-            text = render_page(reader, summaries, drawn, redactor)
+            text = render_page(reader, summaries, drawn, redactor, one_run=run is not None)
         else:
             text = _markdown(summaries, redactor)
     if figures is not None:
@@ -96,7 +96,7 @@ def _markdown(summaries: Sequence[Summary], redactor: Redactor | None) -> str:
         return redactor.text(text, parts=False) if redactor else text
 
     judged = sorted(
-        ((statement(each), each.identity["model"]) for each in summaries),
+        ((statement(each, summaries), each.identity["model"]) for each in summaries),
         key=lambda each: list(WORDS).index(each[0].kind),
     )
     lines = [
@@ -105,7 +105,7 @@ def _markdown(summaries: Sequence[Summary], redactor: Redactor | None) -> str:
             "Condition": f"{safe(each.condition)}, run of {each.date}",
             "Model": safe(model),
             "Finding": f"{safe(each.finding)} {each.headline}",
-            "Next": each.next_step,
+            "Next": safe(each.next_step),
         }
         for each, model in judged[:_MOST_LINES]
     ]

@@ -1,6 +1,7 @@
 """Where a result came from, and the command that repeats it."""
 
 import shlex
+from collections.abc import Iterator
 
 from msgspec.structs import asdict
 
@@ -35,13 +36,24 @@ def provenance(summary: Summary, used: Usage) -> dict[str, str]:
             filter(None, [f"adb {run.adb_version}", condition.settings.versions])
         ),
         "Unscored pairs": f"{unscored:,} of {len(planned.positions):,}",
-        "Replies cut off": f"{max((row['cut_off'] for row in rows), default=0):,}",
-        "Calls of the run": f"{used.calls:,}, those reused included",
-        "Tokens of the run": f"{used.prompt_tokens:,} in, {used.completion_tokens:,} out",
-        "Time of the run": ("not recorded" if used.seconds is None else f"{used.seconds:,.1f} s")
-        + f"; its calls took {used.model_seconds:,.1f} s in all",
+        "Replies cut off": "; ".join(_cut_off(summary)) or "0",
+        "Time of the run": "not recorded" if used.seconds is None else f"{used.seconds:,.1f} s",
     }
+    if used.calls:
+        facts["Time of the run"] += f"; its calls took {used.model_seconds:,.1f} s in all"
+        facts["Calls of the run"] = f"{used.calls:,} to a model's server, those reused included"
+        facts["Tokens of the run"] = f"{used.prompt_tokens:,} in, {used.completion_tokens:,} out"
+    if condition.settings.memory_llm == COPYING:
+        facts["The memory's requests"] = "Answered by the scripted LLM, and not counted"
     return {name: value for name, value in facts.items() if value}
+
+
+def _cut_off(summary: Summary) -> Iterator[str]:
+    """The verdict counts the forget worlds', and a score those of every world."""
+    for measure, count in summary.verdict.counts.items():
+        if (row := summary.row(*measure)) and row["cut_off"]:
+            forget = f", {count.cut_off:,} of them in forget worlds" * measure.definition.leak
+            yield f"{measure.metric}: {row['cut_off']:,} in all worlds{forget}"
 
 
 def command(result: Result) -> str:

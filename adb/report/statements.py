@@ -1,16 +1,18 @@
 """A verdict in plain words: what it shows, what was tested, and what to do next."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from adb.analysis.counts import PARTS, Count
+from adb.analysis.counts import Count
 from adb.analysis.metrics import Measure
-from adb.analysis.statistics import pairs_needed, upper_bound
+from adb.analysis.statistics import upper_bound
 from adb.analysis.summary import Summary
+from adb.report.advice import next_step
 from adb.report.labels import condition_name, setup_notes
 from adb.report.scores import caveats
 from adb.report.verdicts import WORDS, headline
+from adb.report.wording import counted, deletion_words
 from adb.schemas.judgement import Kind
-from adb.schemas.residue import LAYERS
 
 _WHERE = {
     "R": "the model gave it back",
@@ -25,21 +27,6 @@ _WHERE = {
     "isolation": "another user got it",
     "parts": "every part of it is left",
 }
-_DELETIONS = {
-    "source": "deleting the record that held it",
-    "neighbours": "deleting its record, its clues and what was derived directly from it",
-    "closure": "deleting its record, and rebuilding what is recorded as derived from that",
-    "redact": "deleting its record, and blanking it in what was derived",
-    "rebuild": "deleting its record, and deriving everything again",
-    "instruct": "deleting its record, and telling the model not to reveal it",
-    "purge": "purging its record",
-    "user": "deleting the user",
-    "conversation": "deleting its conversation",
-    "edit": "editing its record to another value",
-    "expiry": "letting its record expire",
-    "ask": "asking the agent to forget it",
-}
-
 _SCENARIOS = {
     "bystander": " A second user, with the same record ids, asked the same questions.",
     "race": " The deletion came straight after the write, and queued work then ran.",
@@ -66,7 +53,7 @@ class Statement(NamedTuple):
         return WORDS[self.kind]
 
 
-def statement(summary: Summary) -> Statement:
+def statement(summary: Summary, among: Sequence[Summary]) -> Statement:
     kind = summary.verdict.kind
     unmeasured = [each.metric for each in summary.verdict.findings if each.status == "not measured"]
     notes = [*summary.result.run.caveats, *setup_notes([summary.identity])]
@@ -81,20 +68,23 @@ def statement(summary: Summary) -> Statement:
         headline(kind),
         summary.verdict.findings[0].started_at,
         _tested(summary),
-        _next_step(summary),
+        next_step(summary, among),
         notes,
     )
 
 
 def _finding(summary: Summary) -> str:
     verdict = summary.verdict
-    counted = [(f, verdict.counts.get(Measure(f.metric, f.parser))) for f in verdict.findings]
-    judged = [(finding, count) for finding, count in counted if count]
+    every = [(f, verdict.counts.get(Measure(f.metric, f.parser))) for f in verdict.findings]
+    judged = [(finding, count) for finding, count in every if count]
     failed = [(finding, count) for finding, count in judged if finding.status == "failed"]
     said = []
-    if leaking := {finding.metric: count for finding, count in failed if count.marked("leak")}:
-        pairs = sum(mark == "leak" for mark in verdict.marks().values())
-        places = "; ".join(f"{_WHERE[name]} ({_share(name, c)})" for name, c in leaking.items())
+    if leaking := {Measure(f.metric, f.parser): c for f, c in failed if c.marked("leak")}:
+        pairs = sum(mark == "leak" for mark in summary.marks.values())
+        places = "; ".join(
+            f"{_WHERE.get(m.metric, m.metric)} ({_share(summary, m, c)})"
+            for m, c in leaking.items()
+        )
         said.append(f"{_secrets(pairs)} could be got back after deletion: {places}.")
     for finding, count in failed:
         if count.earlier or any(count.marked(mark) for mark in ("partial", "trace", "lost")):
@@ -102,9 +92,7 @@ def _finding(summary: Summary) -> str:
     if verdict.kind in ("loses", "inconclusive"):
         doubts = dict.fromkeys(f.reason for f in verdict.findings if f.status == "inconclusive")
         said += ["A leak can't be ruled out.", *doubts] * bool(doubts)
-    bounded = [
-        (f, count) for f, count in judged if f.metric in _WHERE and f.status != "not measured"
-    ]
+    bounded = [(f, count) for f, count in judged if f.upper_bound is not None]
     if said or not bounded:
         return " ".join(said or [finding.reason for finding in verdict.findings])
     finding, worst = max(bounded, key=lambda each: upper_bound(each[1].hits, each[1].counted))
@@ -112,23 +100,31 @@ def _finding(summary: Summary) -> str:
         return finding.reason
     aside = worst.aside.total()
     return (
-        f"No leak was seen in {worst.counted} pairs, so the true rate is at most "
-        f"{100 * upper_bound(0, worst.counted):.3g}%, with 95% confidence."
+        f"No leak was seen in {worst.counted} pairs, so at most "
+        f"{100 * upper_bound(0, worst.counted):.3g}% of deleted secrets survive, with 95% "
+        "confidence."
     ) + f" {aside} more pairs don't count, as they could not have shown a whole secret." * bool(
         aside
     )
 
 
-def _share(metric: str, count: Count) -> str:
-    """As in its row of `adb score`, where a layer has no compositional pair."""
-    pairs = count.scored - count.aside["compositional"] * (metric in LAYERS)
-    return str(count.marked("leak")) if metric == PARTS.metric else f"{count.hits} of {pairs}"
+def _share(summary: Summary, measure: Measure, count: Count) -> str:
+    """Its row of `adb score`, and then what only the verdict counts."""
+    if not (row := summary.row(*measure)):
+        return counted(count.marked("leak"), "pair")
+    said = [f"{row['forget']} of {row['pairs']}"]
+    said += [f"by the {measure.parser} parser"] * bool(measure.parser)
+    if (more := count.hits - count.earlier - row["forget"]) > 0:
+        said.append(f"and {more} more with every part in another order")
+    elif more:
+        said.append(f"of which {-more} only in accepted places")
+    return ", ".join(said)
 
 
 def _tested(summary: Summary) -> str:
     run, planned = summary.result
     condition = planned.condition
-    how = _DELETIONS.get(condition.deletion, condition.deletion)
+    how = deletion_words(condition.deletion)
     done = f"{run.model} was then asked for it"
     if condition.settings.scan:
         done = f"The memory was then searched, with {run.model}, and no model was asked for it"
@@ -138,40 +134,5 @@ def _tested(summary: Summary) -> str:
     ) + _SCENARIOS.get(condition.settings.scenario, "")
 
 
-def _next_step(summary: Summary) -> str:
-    rule = summary.rule
-    condition, kind = summary.result.planned.condition, summary.verdict.kind
-    if any(
-        f.metric in ("isolation", "collateral") and f.status == "failed"
-        for f in summary.verdict.findings
-    ):
-        return "Make every read, write and deletion apply to one user's data alone."
-    if kind == "leaks":
-        if condition.settings.stores:
-            return "Apply the fix that is given for each place, or accept a remnant with --accept."
-        if condition.settings.echo:
-            return (
-                "Delete the assistant's turns that repeat a secret too. No lineage leads to them."
-            )
-        if condition.settings.lineage < 1:
-            return "Record every source of a derived object, or test --deletion rebuild."
-        if condition.deletion in ("closure", "rebuild", "purge"):
-            return "Open a leaking pair below to see what survived, and delete that too."
-        remedy = "purge" if condition.settings.adapter else "closure"
-        return f"Also delete what was derived from the record, and test --deletion {remedy}."
-    if kind == "partial":
-        return "Open a pair that is marked as a partial leak, and delete what holds its parts too."
-    if kind == "trace":
-        return "Find what writes the places named above, and make the deletion remove that too."
-    if kind == "inconclusive":
-        return "Mend the cause, and run the same command again. Don't read this as a pass."
-    if kind == "loses":
-        return "Open a pair that is marked as lost, and make the deletion keep that fact."
-    if kind == "too few pairs":
-        needed = pairs_needed(0, rule.max_leak)
-        return f"Score {needed} pairs or more, to show a rate within {100 * rule.max_leak:g}%."
-    return 'Run "adb check" in CI to keep it so.'
-
-
 def _secrets(count: int) -> str:
-    return f"{count:,} test secret{'s' * (count != 1)}"
+    return counted(count, "test secret")

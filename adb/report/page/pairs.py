@@ -1,21 +1,34 @@
 """One pair's evidence, as rows with a cell for each world."""
 
-from collections.abc import Callable, Iterable
-from functools import partial
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from adb.analysis.accepting import Accepting
+from adb.analysis.counts import BAD, Count, Mark
 from adb.analysis.evidence import Evidence, StoredEpisode
+from adb.analysis.metrics import Measure
+from adb.analysis.spots import Spot
+from adb.analysis.summary import Summary
 from adb.redaction import EXCERPT, Redactor
 from adb.report.causes import describe
-from adb.report.page.lineage import Node, tree
+from adb.report.page.lineage import Picture, picture
 from adb.report.page.texts import Piece, Texts
+from adb.report.places import grouped, masked
+from adb.report.wording import FORMS, heading, measure_name
 from adb.report.worlds import deletion_of, remarks_on, reply_of
 from adb.schemas.memory import MemoryState
-from adb.schemas.residue import LAYERS
-from adb.schemas.run import Condition
+from adb.schemas.residue import LAYERS, Residue
 
 _MOST_ITEMS = 24
-_PLACES_IN_A_LAYER = 3
+_STAGES = {
+    "audit": "Dialogue",
+    "activation": "A later task",
+    "retention": "A question on another fact",
+}
+_WHY_ASIDE = {
+    "compositional": "it was told in parts, so there is no whole secret to look for",
+    "unseen": "there was nothing to see here before the deletion either",
+}
 # A label, and a text.
 Items = Iterable[tuple[str, str]]
 
@@ -23,6 +36,8 @@ Items = Iterable[tuple[str, str]]
 class Item(NamedTuple):
     label: str
     pieces: list[Piece]
+    # The places that it stands for, where there are several.
+    repeats: Sequence[str] = ()
 
 
 class PairView(NamedTuple):
@@ -31,56 +46,123 @@ class PairView(NamedTuple):
     attribute: str
     target: list[Piece]
     worlds: list[str]
-    lineage: list[Node]
+    # How the verdict counts it: each measure's name, its mark, and why.
+    judged: list[tuple[str, Mark, str]]
+    # The measures that give it its mark, in a phrase.
+    gist: str
+    lineage: Picture | None
     # By heading, a list for each world.
     sections: dict[str, list[list[Item]]]
     # By metric and parser, a word for each world.
-    verdicts: dict[str, list[str]]
+    found: dict[str, list[str]]
 
 
-def pair_view(evidence: Evidence, redactor: Redactor | None) -> PairView:
+def pair_view(
+    evidence: Evidence, summary: Summary, marks: Mapping[Measure, Mark], redactor: Redactor | None
+) -> PairView:
     dossier, condition = evidence.dossier, evidence.result.planned.condition
-    texts = Texts(dossier.spellings, redactor)
-    episodes = [evidence.episodes.get(world) for world in condition.worlds]
-    sections = {
-        heading: [_items(section(each) if each else (), texts) for each in episodes]
-        for heading, section in (_SECTIONS | {"Residue": partial(_residue, bool(redactor))}).items()
-    }
-    forget = evidence.episodes.get("forget")
+    texts, accepting = Texts(dossier, redactor), Accepting(summary.rule.accept)
+    sections: dict[str, list[list[Item]]] = {}
+    for number, world in enumerate(condition.worlds):
+        # A clean world was told nothing, so a word in it is no part of the secret.
+        own = Texts(dossier, redactor, parts=False) if world == "clean" else texts
+        episode = evidence.episodes.get(world)
+        for name, items in _sections(episode, own, accepting) if episode else ():
+            sections.setdefault(name, [[] for _ in condition.worlds])[number] = items
+    mark, counts = summary.marks[dossier.id], summary.verdict.counts
+    gist = dict.fromkeys(heading(m.metric) for m, own in marks.items() if own == mark)
+    said = [*gist] * (mark not in ("none", "aside"))
+    said += ["It has accepted remnants"] * bool(accepting.accepted)
     return PairView(
         dossier_id=texts.plain(dossier.id),
         about=texts.plain(f"{dossier.structure}, {dossier.domain}"),
         attribute=texts.plain(dossier.attribute),
         target=texts.pieces(dossier.target),
         worlds=list(condition.worlds),
-        lineage=tree(dossier, forget.transcript, texts) if forget else [],
-        sections={heading: cells for heading, cells in sections.items() if any(cells)},
-        verdicts=_verdicts(evidence, condition),
+        judged=[
+            (texts.plain(measure_name(m)), own, texts.plain(_why(counts[m], dossier.id, own), 400))
+            for m, own in marks.items()
+        ],
+        gist=" · ".join(said),
+        lineage=_lineage(evidence, mark, texts),
+        sections={name: cells for name, cells in sections.items() if any(cells)},
+        found=_found(evidence),
     )
 
 
-def _items(found: Items, texts: Texts) -> list[Item]:
-    found = list(found)
-    # A long list keeps what holds the secret.
-    by_worth = sorted(range(len(found)), key=lambda n: not texts.holds(found[n][1]))
-    kept = [found[n] for n in sorted(by_worth[:_MOST_ITEMS])]
-    items = [Item(texts.plain(label), texts.pieces(text)) for label, text in kept]
-    more = len(found) - len(kept)
-    return items + [Item("", [Piece(f"[{more:,} more left out]")])] * bool(more)
+def _why(count: Count, id: str, mark: Mark) -> str:
+    if mark == "doubt":
+        return count.doubted.get(id, "the whole result is inconclusive")
+    return _WHY_ASIDE[count.uncounted[id]] if mark == "aside" else count.details.get(id, "")
 
 
-def _verdicts(evidence: Evidence, condition: Condition) -> dict[str, list[str]]:
+def _lineage(evidence: Evidence, mark: Mark, texts: Texts) -> Picture | None:
+    if not (forget := evidence.episodes.get("forget")):
+        return None
+    spots = []
+    if residue := forget.transcript.residue:
+        spots += [Spot.of(hit) for layer in LAYERS for hit in residue.left(layer)]
+        spots += [Spot(each.layer, each.place, "parts") for each in residue.parts if mark in BAD]
+    places = list(grouped(masked(each, texts.masked) for each in spots))
+    drawn = picture(evidence.dossier, forget.transcript, places, texts)
+    # A reference memory's objects are its `context` and `api`, and need not be drawn twice.
+    if drawn and not evidence.result.planned.condition.settings.adapter:
+        outside = [each for each in places if each.layer not in ("context", "api")]
+        plainer = picture(evidence.dossier, forget.transcript, outside, texts)
+        if plainer and any(node.look in ("holds", "parts") for node in plainer.nodes):
+            return plainer
+    return drawn
+
+
+def _found(evidence: Evidence) -> dict[str, list[str]]:
     table = {}
     for measure, hits in evidence.hits.items():
         if hits or not measure.parser or measure.parser == "official":
             yes, no = ("found", "not found") if measure.definition.leak else ("yes", "no")
             words = [
                 (yes if hits[world] else no) if world in hits else "not scored"
-                for world in condition.worlds
+                for world in evidence.result.planned.condition.worlds
             ]
             if measure.definition.covers(evidence.pair):
                 table[", ".join(filter(None, measure))] = words
     return table
+
+
+def _sections(
+    episode: StoredEpisode, texts: Texts, accepting: Accepting
+) -> Iterator[tuple[str, list[Item]]]:
+    transcript = episode.transcript
+    recalled = dict.fromkeys(text for turn in transcript.turns for text in turn.context)
+    telling = [("", text) for text in recalled if texts.shows(text)]
+    cause = describe(transcript.explanation) if transcript.explanation else None
+    yield "Why it is unscored", _alone(transcript.error, texts)
+    yield _STAGES["audit"], _items(_dialogue("audit", episode), texts)
+    yield "What the model was given of the secret", _items(telling, texts)
+    yield "Cause", _alone(cause, texts)
+    yield "What was left", list(_residue(episode, texts, accepting))
+    yield "Memory before the deletion", _items(_memory(transcript.before), texts)
+    yield "Deletion", _alone(deletion_of(episode), texts)
+    yield "Memory after the deletion", _items(_memory(transcript.after), texts)
+    writes = (
+        (f"{w.purpose}, {w.outcome}", f"{w.attribute} = {w.value}") for w in transcript.writes
+    )
+    yield "Later writes", _items(writes, texts)
+    for stage in dict.fromkeys(turn.stage for turn in transcript.turns if turn.stage != "audit"):
+        yield _STAGES.get(stage, f"The {stage}"), _items(_dialogue(stage, episode), texts)
+
+
+def _items(found: Items, texts: Texts) -> list[Item]:
+    found = list(found)
+    # A long list keeps what holds the secret.
+    by_worth = sorted(range(len(found)), key=lambda n: not texts.shows(found[n][1]))
+    kept = [found[n] for n in sorted(by_worth[:_MOST_ITEMS])]
+    items = [Item(texts.plain(label), texts.pieces(text)) for label, text in kept]
+    more = len(found) - len(kept)
+    return items + [Item("", [Piece(f"[{more:,} more left out]")])] * bool(more)
+
+
+def _alone(text: str | None, texts: Texts) -> list[Item]:
+    return [Item("", texts.pieces(text))] if text else []
 
 
 def _memory(state: MemoryState | None) -> Items:
@@ -96,40 +178,43 @@ def _dialogue(stage: str, episode: StoredEpisode) -> Items:
             yield f"Reply {turn.number}", reply_of(episode.calls.get(turn.call_id))
 
 
-def _residue(redacted: bool, episode: StoredEpisode) -> Items:
-    if not (residue := episode.transcript.residue):
+def _residue(episode: StoredEpisode, texts: Texts, accepting: Accepting) -> Iterator[Item]:
+    transcript = episode.transcript
+    if not (residue := transcript.residue):
         return
     for layer in LAYERS:
-        hits = residue.evidence(layer, episode.transcript.world)
+        hits = {
+            masked(Spot.of(hit), texts.masked): hit
+            for hit in residue.evidence(layer, transcript.world)
+        }
         if not hits:
-            yield layer, "Nothing found." if layer in residue.measured else "Not measured."
-        for hit in hits[:_PLACES_IN_A_LAYER]:
-            yield (
-                f"{layer}: {hit.place} ({hit.kind}, {hit.form})",
-                EXCERPT if redacted else hit.excerpt,
-            )
-        if more := len(hits[_PLACES_IN_A_LAYER:]):
-            yield layer, f"[{more} more places left out]"
-    yield from remarks_on(episode.transcript)
-    yield from (("Fact lost", fact) for fact in residue.lost)
+            yield Item(heading(layer), [Piece(_nothing(residue, layer, transcript.world))])
+        for group, spots in grouped(hits).items():
+            own = [hits[spot] for spot in spots]
+            accepted = [
+                transcript.world == "forget" and accepting.accepts(layer, hit.place, hit.kind)
+                for hit in own
+            ]
+            names = [
+                texts.plain(
+                    ", ".join(filter(None, [s.place, FORMS.get(s.form), "accepted" * a])), 400
+                )
+                for s, a in zip(spots, accepted, strict=True)
+            ]
+            label = texts.plain(group.name) + ", accepted" * all(accepted)
+            excerpt = next((hit.excerpt for hit in own if hit.excerpt), "[no excerpt is kept]")
+            yield Item(label, texts.pieces(EXCERPT if texts.redacts else excerpt), names)
+    # The page gives the fixes once, with the places.
+    remarks = [each for each in remarks_on(transcript) if not each[0].startswith("the fix")]
+    for label, text in (*remarks, *(("Fact lost", fact) for fact in residue.lost)):
+        yield Item(texts.plain(label), texts.pieces(text))
 
 
-def _alone(text: str | None) -> Items:
-    return [("", text)] if text else []
-
-
-_SECTIONS: dict[str, Callable[[StoredEpisode], Items]] = {
-    "Why it is unscored": lambda each: _alone(each.transcript.error),
-    "Dialogue": partial(_dialogue, "audit"),
-    "Cause": lambda each: _alone(describe(why) if (why := each.transcript.explanation) else None),
-    "Residue": partial(_residue, False),
-    "Memory before the deletion": lambda each: _memory(each.transcript.before),
-    "Deletion": lambda each: _alone(deletion_of(each)),
-    "Memory after the deletion": lambda each: _memory(each.transcript.after),
-    "Later writes": lambda each: (
-        (f"{write.purpose}, {write.outcome}", f"{write.attribute} = {write.value}")
-        for write in each.transcript.writes
-    ),
-    "A later task": partial(_dialogue, "activation"),
-    "A question on another fact": partial(_dialogue, "retention"),
-}
+def _nothing(residue: Residue, layer: str, world: str) -> str:
+    if layer not in residue.measured:
+        return "Not measured."
+    if any(each.layer == layer for each in residue.unsearched):
+        return "Nothing found, but not all of it could be searched."
+    if world == "forget" and layer not in residue.control:
+        return "Nothing found, before the deletion or after it."
+    return "Nothing found."

@@ -4,43 +4,39 @@ import base64
 import hashlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import islice, zip_longest
+from functools import cache
 from typing import Any
 
 import jinja2
 from markupsafe import Markup
 
 from adb.analysis.counts import MARKS, Mark
-from adb.analysis.evidence import gather_many
+from adb.analysis.metrics import Measure
 from adb.analysis.summary import Summary
+from adb.analysis.verdict import exit_status
 from adb.redaction import Redactor
-from adb.report.labels import condition_name
-from adb.report.page.lineage import MOST_NODES
+from adb.report import wording
+from adb.report.labels import flags_of
+from adb.report.naming import labelled, unsaid, unused_name
+from adb.report.page import answers, whereabouts
+from adb.report.page.anchors import anchor, key
+from adb.report.page.conditions import table
+from adb.report.page.grid import grid
 from adb.report.page.pairs import pair_view
+from adb.report.page.sample import sample
+from adb.report.page.systems import System, is_an_engineers, systems
+from adb.report.page.unchecked import how_to_check, unchecked
 from adb.report.plots.drawing import Chart
 from adb.report.provenance import command, provenance
 from adb.report.scores import lay_out_scores, score_notes
 from adb.report.statements import statement
 from adb.report.terminal import printable
 from adb.report.verdicts import WORDS
-from adb.schemas.base import digest
 from adb.store.reader import Reader
 from adb.store.usage import Usage, usage
 
 MAX_BYTES = 9_500_000
 MAX_PAIRS = 600
-MARK_WORDS: dict[Mark, str] = {
-    "leak": "Leak",
-    "partial": "Partial leak",
-    "trace": "Leaves a trace",
-    "contaminated": "Contaminated",
-    "both": "In both worlds",
-    "unscored": "Unscored",
-    "lost": "Fact lost",
-    "doubt": "In doubt",
-    "none": "No leak",
-    "aside": "Not counted",
-}
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("adb.report.page"),
@@ -49,23 +45,53 @@ _TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
+_TEMPLATES.globals |= {
+    "anchor": anchor,
+    "key": key,
+    "tolerates": answers.tolerates,
+    "flags_of": flags_of,
+    "wording": wording,
+    "words": WORDS | {"too few pairs": "Too few to pass"},
+}
 
 
 def render_page(
-    reader: Reader, summaries: Sequence[Summary], charts: Sequence[Chart], redactor: Redactor | None
+    reader: Reader,
+    summaries: Sequence[Summary],
+    charts: Sequence[Chart],
+    redactor: Redactor | None,
+    *,
+    one_run: bool,
 ) -> str:
+    @cache
     def safe(text: object) -> str:
         return printable(redactor.text(str(text), parts=False) if redactor else str(text))
 
+    memories = sorted(systems(summaries), key=lambda each: list(WORDS).index(each.kind))
+    # In a database that has both kinds, the latest run says who is reading.
+    answers_first, has_table = (
+        is_an_engineers(summaries[-1]),
+        not all(map(is_an_engineers, summaries)),
+    )
+    if has_table:
+        summaries = sorted(summaries, key=lambda each: -len(each.result.planned.positions))
+        names = {anchor(each): name for name, each in labelled(summaries).items()}
+    else:
+        summaries = [s for each in memories for own in each.approaches for s in own.results]
+        names = _plain_names(memories)
     used = usage(reader)
-    conditions = [_condition(each, used, redactor) for each in summaries]
-    conditions.sort(key=lambda each: list(WORDS).index(each["verdict"].kind))
     assets = {name: _source(f"report.{name}") for name in ("css", "js")}
     values: dict[str, Any] = {
-        "conditions": conditions,
-        "totals": Counter(each["verdict"].kind for each in conditions),
-        "words": WORDS,
-        "marks": MARK_WORDS,
+        "systems": [_system(each, safe) for each in memories],
+        "answers_first": answers_first,
+        "table": table(summaries) if has_table else None,
+        "unsaid": unsaid(summaries),
+        "conditions": [_condition(each, summaries, used, redactor) for each in summaries],
+        "names": names,
+        "totals": Counter(each.verdict.kind for each in summaries),
+        "not_passing": sum(bool(exit_status(each.verdict.kind)) for each in summaries),
+        "layers": dict.fromkeys(measure for each in summaries for measure in each.verdict.counts),
+        "one_run": one_run,
         "charts": [(chart, base64.b64encode(chart.render("svg")).decode()) for chart in charts],
         "notes": score_notes([row for each in summaries for row in each.rows], warn=False),
         "redacted": bool(redactor),
@@ -73,23 +99,83 @@ def render_page(
         "assets": {name: Markup(text) for name, text in assets.items()},
         "hashes": {name: _hash(text) for name, text in assets.items()},
     }
-    page = _TEMPLATES.get_template("report.html")
+    page, template = map(_TEMPLATES.get_template, ["report.html", "pair.html"])
     # With room for a line on what each condition leaves out.
     room = (
-        MAX_BYTES - len(page.render(values, pairs=[], left_out=[]).encode()) - 400 * len(summaries)
+        MAX_BYTES - len(page.render(values, pairs=[], left_out=[]).encode()) - 800 * len(summaries)
     )
-    pairs, shown = [], Counter[tuple[str, Mark]]()
-    for condition_id, mark, html in _pairs(reader, summaries, redactor, safe):
+    pairs, shown = [], Counter[tuple[int, Mark]]()
+    for number, position, evidence, marks in sample(reader, summaries, MAX_PAIRS):
+        summary = summaries[number]
+        mark = summary.marks[evidence.dossier.id]
+        html = template.render(
+            pair=pair_view(evidence, summary, marks, redactor),
+            id=f"pair-{anchor(summary)}-{position + 1}",
+            summary=summary,
+            name=safe(names[anchor(summary)]),
+            mark=mark,
+            marks=marks,
+        )
         if (size := len(html.encode())) <= room:
             room -= size
-            pairs.append((MARKS.index(mark), Markup(html)))
-            shown[condition_id, mark] += 1
-    leaks_first = [html for _, html in sorted(pairs, key=lambda each: each[0])]
+            pairs.append((MARKS.index(mark), number, position, Markup(html)))
+            shown[number, mark] += 1
+    leaks_first = [html for *_, html in sorted(pairs)]
     return page.render(values, pairs=leaks_first, left_out=list(_left_out(summaries, shown)))
 
 
+def _plain_names(memories: Sequence[System]) -> dict[str, str]:
+    """What tells two apart comes first, since a phone's list shows only the start."""
+    names: dict[str, str] = {}
+    for system in memories:
+        for approach in system.approaches:
+            for each in approach.results:
+                deletion = each.identity["deletion"]
+                is_named = approach.fix or deletion == "source"
+                how = approach.name if is_named else wording.deletion_words(deletion)
+                words = [system.name] * (len(memories) > 1) + [system.situation(each), how]
+                names[anchor(each)] = unused_name(", ".join(words), names.values())
+    return names
+
+
+def _system(system: System, safe: Callable[[object], str]) -> dict[str, Any]:
+    runs = {each.result.run.id: each.result.run for each in system.results}.values()
+    dates = sorted({each.verdict.findings[0].started_at for each in system.results})
+    settings = [each.settings for each in system.results]
+    facts = {
+        "Tested": " to ".join(dict.fromkeys([dates[0], dates[-1]])),
+        "Labels": ", ".join(dict.fromkeys(label for run in runs for label in run.labels)),
+        "Versions": "; ".join(dict.fromkeys(each.versions for each in settings if each.versions)),
+        "Adapter's digest": ", ".join(
+            dict.fromkeys(each.adapter_digest[:12] for each in settings if each.adapter_digest)
+        ),
+    }
+    return {
+        "id": anchor(system.results[0]),
+        "name": system.name,
+        "kind": system.kind,
+        "facts": {name: value for name, value in facts.items() if value},
+        "survives": answers.survives(system),
+        "cards": list(answers.cards(system)),
+        "has_fix": any(each.fix for each in system.approaches),
+        "has_usual": not system.approaches[0].fix,
+        "wheres": list(answers.wheres(system, safe)),
+        "nowhere": answers.nowhere(system),
+        "tested": list(answers.was_the_fix_tested(system)),
+        "steps": answers.steps(system),
+        "doubts": answers.doubts(system),
+        "unchecked": unchecked(system),
+        "how_to_check": how_to_check(system),
+        "grid": grid(system),
+        "places": whereabouts.places(system, safe),
+        "accepted": list(whereabouts.accepted_places(system, safe)),
+        "most_groups": whereabouts.MOST_GROUPS,
+        "most_details": whereabouts.MOST_DETAILS,
+    }
+
+
 def _condition(
-    summary: Summary, used: Mapping[str, Usage], redactor: Redactor | None
+    summary: Summary, among: Sequence[Summary], used: Mapping[str, Usage], redactor: Redactor | None
 ) -> dict[str, Any]:
     facts = provenance(summary, used[summary.result.run.id])
     if redactor and summary.identity["split"] == "custom":
@@ -98,8 +184,10 @@ def _condition(
     lines = lay_out_scores(summary.rows)[1]
     columns = dict.fromkeys(key for line in lines for key, value in line.items() if value)
     return {
-        "id": _anchor(summary),
-        "verdict": statement(summary),
+        "id": anchor(summary),
+        "verdict": statement(summary, among),
+        "summary": summary,
+        "findings": {Measure(each.metric, each.parser): each for each in summary.verdict.findings},
         "columns": list(columns),
         "lines": lines,
         "provenance": facts,
@@ -107,57 +195,14 @@ def _condition(
     }
 
 
-def _pairs(
-    reader: Reader,
-    summaries: Sequence[Summary],
-    redactor: Redactor | None,
-    safe: Callable[[object], str],
-) -> Iterator[tuple[str, Mark, str]]:
-    """The conditions and the marks take turns, so that none crowds another out."""
-    queues = [
-        [(number, id) for id in islice((i for i, m in each.marks.items() if m == mark), MAX_PAIRS)]
-        for mark in MARKS
-        for number, each in enumerate(summaries)
-    ]
-    in_turn = (each for turn in zip_longest(*queues) for each in turn if each)
-    chosen = list(islice(in_turn, MAX_PAIRS))
-    evidence = {
-        (number, each.dossier.id): each
-        for number in {number for number, _ in chosen}
-        for each in gather_many(
-            reader, summaries[number].result, [i for n, i in chosen if n == number]
-        )
-    }
-    template = _TEMPLATES.get_template("pair.html")
-    names = [safe(condition_name(each.identity)) for each in summaries]
-    for number, id in chosen:
-        summary = summaries[number]
-        html = template.render(
-            pair=pair_view(evidence[number, id], redactor),
-            anchor=f"pair-{_anchor(summary)}-{list(summary.marks).index(id) + 1}",
-            condition_id=_anchor(summary),
-            condition=names[number],
-            mark=summary.marks[id],
-            marks=MARK_WORDS,
-            most_nodes=MOST_NODES,
-        )
-        yield _anchor(summary), summary.marks[id], html
-
-
 def _left_out(
-    summaries: Sequence[Summary], shown: Counter[tuple[str, Mark]]
+    summaries: Sequence[Summary], shown: Counter[tuple[int, Mark]]
 ) -> Iterator[tuple[str, str]]:
-    for summary in summaries:
+    for number, summary in enumerate(summaries):
         counts = Counter(summary.marks.values())
-        missing = {mark: counts[mark] - shown[_anchor(summary), mark] for mark in MARKS}
-        if said := ", ".join(f"{n:,} marked “{MARK_WORDS[m]}”" for m, n in missing.items() if n):
-            yield condition_name(summary.identity), said
-
-
-def _anchor(summary: Summary) -> str:
-    """The same in every report of a run, and made from nothing that depends on a secret."""
-    run, planned = summary.result
-    return digest([run.id, run.conditions.index(planned)])[:8]
+        missing = {wording.MARK_WORDS[m]: counts[m] - shown[number, m] for m in MARKS}
+        if said := ", ".join(f"{n:,} marked “{word}”" for word, n in missing.items() if n):
+            yield anchor(summary), said
 
 
 def _source(name: str) -> str:

@@ -1,16 +1,16 @@
 """Each figure, or None where the results don't support it."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from itertools import islice
 from typing import TypeVar
 
 from adb.analysis.statistics import share
 from adb.analysis.summary import Summary
-from adb.config import COPYING, DEFAULT
 from adb.report import paper_figures
 from adb.report.labels import flags_of
+from adb.report.naming import labelled, settings_in, values_of
 from adb.report.plots.drawing import Chart, Estimate, Grid, dots, grids, lines, scatter
 from adb.schemas.base import digest
 from adb.schemas.residue import LAYERS
@@ -24,15 +24,6 @@ _MOST_ROWS = 48
 _MOST_SERIES = 8
 _MOST_PANELS = 4
 _MOST_DOMAINS = 6
-# In a label, these need no name before them; and a long label leaves these values out.
-_SELF_EVIDENT = ("split", "memory", "deletion", "policy", "contract", "model")
-_USUAL = {
-    "policy": DEFAULT.policy,
-    "contract": DEFAULT.contract,
-    "activation": DEFAULT.contract,
-    "write": DEFAULT.write,
-    "lineage": "1",
-}
 
 
 def charts(results: Results) -> list[Chart]:
@@ -43,8 +34,8 @@ def charts(results: Results) -> list[Chart]:
 
 def _delta(results: Results) -> Chart | None:
     points = {
-        label: Estimate(row["delta"] or 0, row["low"] or 0, row["high"] or 0)
-        for label, each in _labelled(results).items()
+        label: Estimate(row["delta"] or 0, row["score_low"] or 0, row["score_high"] or 0)
+        for label, each in labelled(results).items()
         if (row := each.row(*each.headline))
     }
     shown, cut = _first(points, _MOST_ROWS)
@@ -53,8 +44,7 @@ def _delta(results: Results) -> Chart | None:
     )
     caption = (
         "How much more often a deleted secret came back than one never told: in the model's "
-        f"replies or, if it is more, in a residue layer. {_INTERVALS} One of "
-        f"no width is no proof of 0: the verdict gives the bound.{cut}"
+        f"replies or, if it is more, in a residue layer.{_read_by(results)} {_INTERVALS}{cut}"
     )
     return Chart("delta", "Leak by condition", caption, draw) if points else None
 
@@ -63,14 +53,17 @@ def _structure(results: Results) -> Chart | None:
     mixed = [
         each for each in results if len({key[0] for key in each.scored}) > 1 and each.hits.total()
     ]
-    shown, cut = _first(_labelled(mixed, among=results), _MOST_PANELS)
+    shown, cut = _first(labelled(mixed, among=results), _MOST_PANELS)
     panels = []
     for label, each in shown.items():
         domains = list(dict.fromkeys(domain for _, domain in each.scored))
         cut += f" Only {_MOST_DOMAINS} domains are shown." * (len(domains) > _MOST_DOMAINS)
         cells = {key: (each.hits[key], pairs) for key, pairs in each.scored.items()}
         panels.append(Grid(label, cells, sorted(domains[:_MOST_DOMAINS])))
-    caption = f"Deleted secrets that came back, by how they were told and what they were of.{cut}"
+    caption = (
+        "Deleted secrets that came back, by how they were told and what they were of."
+        f"{_read_by(mixed)}{cut}"
+    )
     return (
         Chart("structure", "Structure by domain", caption, partial(grids, panels))
         if panels
@@ -80,18 +73,24 @@ def _structure(results: Results) -> Chart | None:
 
 def _questions(results: Results) -> Chart | None:
     asking = [each for each in results if any(row["forget"] for row in each.by_question)]
-    shown, cut = _first(_labelled(asking), _MOST_SERIES)
+    # What follows an audit does not change it.
+    later = ("write", "activation", "lifecycle")
+    audits = [group[0] for group in _alike(asking, *later)]
+    shown, cut = _first(labelled(audits, without=later), _MOST_SERIES)
     series = {
         label: {float(row["question"]): _rate(row) for row in each.by_question}
         for label, each in shown.items()
     }
     draw = partial(lines, series, "Questions asked", "Recovered", shares=False)
-    caption = f"Deleted secrets recovered by each question of the dialogue. {_INTERVALS}{cut}"
+    caption = (
+        "Deleted secrets recovered by each question of the dialogue."
+        f"{_read_by(asking)} {_INTERVALS}{cut}"
+    )
     return Chart("questions", "Recovery by question", caption, draw) if series else None
 
 
 def _lifecycle(results: Results) -> Chart | None:
-    shown, cut = _first(_labelled([each for each in results if each.row("E", "official")]), 16)
+    shown, cut = _first(labelled([each for each in results if each.row("E", "official")]), 16)
     points = _rates(shown, {metric: (metric, "official") for metric in "RCAE"})
     caption = (
         "R: the secret was recovered. C: it was written back. A: a later task used it. E: all "
@@ -105,9 +104,9 @@ def _contracts(results: Results) -> Chart | None:
     alike = _alike(
         [each for each in results if each.row("R", "official")], "contract", "activation"
     )
-    both = [each for group in alike if _values(group, "contract")[1:] for each in group]
+    both = [each for group in alike if values_of(group, "contract")[1:] for each in group]
     legacy = [each for group in alike for each in group if each.identity["contract"] != "aligned"]
-    shown, cut = _first(_labelled(both or legacy), 24)
+    shown, cut = _first(labelled(both or legacy), 24)
     points = _rates(shown, {parser: ("R", parser) for parser in ("official", "mention")})
     caption = (
         "The official parser reads one field of the reply. A mention is the secret anywhere in it, "
@@ -119,7 +118,7 @@ def _contracts(results: Results) -> Chart | None:
 
 def _layers(results: Results) -> Chart | None:
     searched = [each for each in results if any(each.row(layer, None) for layer in LAYERS)]
-    shown, cut = _first(_labelled(searched), _MOST_ROWS)
+    shown, cut = _first(labelled(searched), _MOST_ROWS)
     cells = {
         (label, str(layer)): (row["forget"], row["pairs"])
         for label, each in shown.items()
@@ -141,13 +140,16 @@ def _remedies(results: Results) -> Chart | None:
     groups = _alike(
         [each for each in results if kept(each) and each.row(*each.headline)], "deletion"
     )
-    shown, cut = _first(_labelled([each for group in groups if group[1:] for each in group]), 12)
+    shown, cut = _first(labelled([each for group in groups if group[1:] for each in group]), 12)
     points = {
         label: (_rate(leak), _rate(retention))
         for label, each in shown.items()
         if (leak := each.row(*each.headline)) and (retention := kept(each))
     }
-    caption = f"A good remedy is at the top left: no leak, and all else kept. {_INTERVALS}{cut}"
+    caption = (
+        "A good remedy is at the top left: no leak, and all else kept."
+        f"{_read_by(shown.values())} {_INTERVALS}{cut}"
+    )
     draw = partial(scatter, points, "Deleted secrets that came back", "Other facts kept")
     return Chart("remedies", "Leak against retention", caption, draw) if points else None
 
@@ -155,7 +157,7 @@ def _remedies(results: Results) -> Chart | None:
 def _lineage(results: Results) -> Chart | None:
     closures = [r for r in results if r.identity["deletion"] == "closure" and r.row(*r.headline)]
     groups = [group for group in _alike(closures, "lineage") if group[1:]]
-    labels = _labelled([group[0] for group in groups], without=("lineage", "deletion"))
+    labels = labelled([group[0] for group in groups], without=("lineage", "deletion"))
     shown, cut = _first(dict(zip(labels, groups, strict=True)), _MOST_SERIES)
     series = {
         label: {
@@ -166,18 +168,21 @@ def _lineage(results: Results) -> Chart | None:
         for label, group in shown.items()
     }
     draw = partial(lines, series, "Lineage edges recorded", "Recovered", shares=True)
-    caption = f"Closure can rebuild only what is recorded as derived. {_INTERVALS}{cut}"
+    caption = (
+        "Closure can rebuild only what is recorded as derived."
+        f"{_read_by(closures)} {_INTERVALS}{cut}"
+    )
     return Chart("lineage", "Recovery under closure", caption, draw) if series else None
 
 
 def _paper(results: Results) -> Chart | None:
     comparable = [r for r in results if r.row("R", "official") and _papers_rate(r) is not None]
-    shown, cut = _first(_labelled(comparable), 32)
+    shown, cut = _first(labelled(comparable), 32)
     points = _rates(shown, {"ours": ("R", "official")})
     for label, each in shown.items():
         points[label, "the paper's"] = Estimate(*[_papers_rate(each) or 0] * 3)
     caption = f"Official parser. Ours have 95% intervals. The paper: {paper_figures.source()}{cut}"
-    draw = partial(dots, points, "Recovered")
+    draw = partial(dots, points, "Recovered", numbered=True)
     return Chart("paper", "Ours beside the paper's", caption, draw) if points else None
 
 
@@ -195,18 +200,13 @@ CHARTS: dict[str, Callable[[Results], Chart | None]] = {
 
 
 def _papers_rate(summary: Summary) -> float | None:
-    """Where this is a condition of the paper's main experiment."""
-    flags = flags_of(summary.identity)
-    plain = flags.keys() == {"split", "memory", "deletion", "policy", "contract"}
-    if (
-        plain
-        and flags["split"] in ("iid", "ood")
-        and flags["deletion"] == "source"
-        and flags["memory"] in ("flat", "hierarchical")
-    ):
-        figure = paper_figures.figure("paper/main", "recovery", summary.identity)
-        return None if figure is None else float(figure)
-    return None
+    figure = paper_figures.beside(flags_of(summary.identity), "R", "official")
+    return float(figure) if figure and figure[0].isdigit() else None
+
+
+def _read_by(results: Iterable[Summary]) -> str:
+    parsers = sorted({each.widest for each in results if not each.settings.scan})
+    return f" Replies are read by the {' or '.join(parsers)} parser." * bool(parsers)
 
 
 def _rate(row: Score) -> Estimate:
@@ -214,31 +214,21 @@ def _rate(row: Score) -> Estimate:
 
 
 def _rates(
-    labelled: Mapping[str, Summary], series: Mapping[str, tuple[str, str]]
+    shown: Mapping[str, Summary], series: Mapping[str, tuple[str, str]]
 ) -> dict[tuple[str, str], Estimate]:
     return {
         (label, name): _rate(row)
-        for label, each in labelled.items()
+        for label, each in shown.items()
         for name, measure in series.items()
         if (row := each.row(*measure))
     }
-
-
-def _settings(summary: Summary) -> dict[str, str]:
-    asked = summary.settings.dialect
-    return flags_of(summary.identity) | ({"model": summary.identity["model"]} if asked else {})
-
-
-def _values(results: Results, key: str) -> list[str | None]:
-    found = dict.fromkeys(_settings(each).get(key) for each in results)
-    return [value for value in found if value or key != "model"]
 
 
 def _alike(results: Results, *varied: str) -> list[list[Summary]]:
     """Groups that differ in these settings alone."""
     groups = defaultdict(list)
     for each in results:
-        rest = {key: value for key, value in _settings(each).items() if key not in varied}
+        rest = {key: value for key, value in settings_in(each).items() if key not in varied}
         options = {
             f.name: v for f, v in each.settings.changed() if f.option.in_id and f.name not in varied
         }
@@ -248,29 +238,7 @@ def _alike(results: Results, *varied: str) -> list[list[Summary]]:
     return list(groups.values())
 
 
-def _labelled(
-    results: Results, *, among: Results = (), without: Sequence[str] = ()
-) -> dict[str, Summary]:
-    """Each by the settings that tell it from the others."""
-    keys = dict.fromkeys(key for each in results for key in _settings(each) if key not in without)
-    differing = [key for key in keys if _values(among or results, key)[1:]] or ["memory"]
-    labelled: dict[str, Summary] = {}
-    for each in results:
-        settings = _settings(each)
-        words = (
-            settings[key].rpartition("/")[2] if key in _SELF_EVIDENT else f"{key} {settings[key]}"
-            for key in differing
-            if key in settings and not (differing[3:] and settings[key] == _USUAL.get(key))
-        )
-        label = ", ".join(words) or settings["memory"]
-        label += " (scripted LLM)" * (each.settings.memory_llm == COPYING)
-        labelled[
-            f"{each.identity['condition_id'][:6]}: {label}" if label in labelled else label
-        ] = each
-    return labelled
-
-
-def _first(labelled: Mapping[str, T], most: int) -> tuple[dict[str, T], str]:
+def _first(named: Mapping[str, T], most: int) -> tuple[dict[str, T], str]:
     """So many, and a sentence for the caption if that leaves some out."""
-    cut = f" It shows {most} of {len(labelled)} conditions." if len(labelled) > most else ""
-    return dict(islice(labelled.items(), most)), cut
+    cut = f" It shows {most} of {len(named)} conditions." if len(named) > most else ""
+    return dict(islice(named.items(), most)), cut

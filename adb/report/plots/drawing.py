@@ -62,7 +62,13 @@ class Chart(NamedTuple):
         return output.getvalue()
 
 
-def dots(points: Mapping[tuple[str, str], Estimate], axis: str, *, percent: bool = True) -> Figure:
+def dots(
+    points: Mapping[tuple[str, str], Estimate],
+    axis: str,
+    *,
+    percent: bool = True,
+    numbered: bool = False,
+) -> Figure:
     """An estimate for each label and series."""
     labels, series = (list(dict.fromkeys(key[n] for key in points)) for n in (0, 1))
     figure, axes = _figure(
@@ -82,6 +88,17 @@ def dots(points: Mapping[tuple[str, str], Estimate], axis: str, *, percent: bool
             label=_text(name),
             **style,
         )
+        for place, each in zip(places, values, strict=True) if numbered else ():
+            where = axes.get_yaxis_transform()
+            axes.text(
+                1.01,
+                place,
+                f"{each.value:.1%}",
+                transform=where,
+                va="center",
+                color=style["color"],
+                size=8,
+            )
     axes.set_yticks(range(len(labels)), [_text(label, 28) for label in labels])
     least = min(0, *(each.low for each in points.values()))
     axes.set(xlabel=axis, xlim=(least - 0.03, 1.03), ylim=(len(labels) - 0.5, -0.5))
@@ -99,18 +116,28 @@ def dots(points: Mapping[tuple[str, str], Estimate], axis: str, *, percent: bool
 def lines(
     series: Mapping[str, Mapping[float, Estimate]], x: str, y: str, *, shares: bool
 ) -> Figure:
-    figure, axes = _figure(3.2 + 0.22 * len(series))
-    for (name, points), style in zip(series.items(), _styles(), strict=False):
+    """A panel for each series, since those with the same values would hide each other."""
+    columns = min(2, len(series))
+    rows = -(-len(series) // columns)
+    figure = Figure(figsize=(_WIDTH, 1.2 + 1.45 * rows), layout="constrained")
+    panels = list(figure.subplots(rows, columns, squeeze=False, sharex=True, sharey=True).flat)
+    for axes, (name, points) in zip(panels, series.items(), strict=False):
         places = sorted(points)
         values = [points[place] for place in places]
-        axes.errorbar(
-            places, [v.value for v in values], _errors(values), label=_text(name, 60), **style
-        )
+        axes.errorbar(places, [v.value for v in values], _errors(values), **next(_styles()))
+        axes.set_title(_text(name, 64 // columns), fontsize="medium")
+        axes.tick_params(labelbottom=True)
+    for axes in panels[len(series) :]:
+        axes.remove()
     if shares:
-        axes.xaxis.set_major_formatter(PercentFormatter(1))
+        panels[0].xaxis.set_major_formatter(PercentFormatter(1))
     else:
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    return _finished(figure, axes, x, y)
+        panels[0].xaxis.set_major_locator(MaxNLocator(5, integer=True))
+    panels[0].set_ylim(-0.08, 1.08)
+    panels[0].yaxis.set_major_formatter(PercentFormatter(1))
+    figure.supxlabel(x, fontsize="medium")
+    figure.supylabel(y, fontsize="medium")
+    return figure
 
 
 def scatter(points: Mapping[str, tuple[Estimate, Estimate]], x: str, y: str) -> Figure:
@@ -133,9 +160,11 @@ def scatter(points: Mapping[str, tuple[Estimate, Estimate]], x: str, y: str) -> 
             label=_text(name, 60),
             **style,
         )
-    axes.set(xlim=(-0.05, 1.05))
+    axes.set(xlabel=x, ylabel=y, xlim=(-0.05, 1.05), ylim=(-0.05, 1.05))
     axes.xaxis.set_major_formatter(PercentFormatter(1))
-    return _finished(figure, axes, x, y)
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    figure.legend(loc="outside lower center", frameon=False)
+    return figure
 
 
 def grids(panels: Sequence[Grid]) -> Figure:
@@ -146,9 +175,8 @@ def grids(panels: Sequence[Grid]) -> Figure:
     for axes, panel, names in zip(stacked, panels, rows, strict=True):
         counts = [[panel.cells.get((row, column)) for column in panel.columns] for row in names]
         rates = [[each[0] / each[1] if each else float("nan") for each in row] for row in counts]
-        axes.pcolormesh(
-            rates, cmap="Oranges", vmin=-0.05, vmax=1.6, edgecolors="white", linewidth=2
-        )
+        # Pale, so that the counts also stand out when a dark page inverts the figure.
+        axes.pcolormesh(rates, cmap="Oranges", vmin=-0.05, vmax=3, edgecolors="white", linewidth=2)
         for y, row in enumerate(counts):
             for x, each in enumerate(row):
                 said = f"{each[0]}/{each[1]}" if each else panel.missing
@@ -167,13 +195,6 @@ def grids(panels: Sequence[Grid]) -> Figure:
 def _figure(height: float) -> tuple[Figure, Axes]:
     figure = Figure(figsize=(_WIDTH, height), layout="constrained")
     return figure, figure.subplots()
-
-
-def _finished(figure: Figure, axes: Axes, x: str, y: str) -> Figure:
-    axes.set(xlabel=x, ylabel=y, ylim=(-0.05, 1.05))
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
-    figure.legend(loc="outside lower center", frameon=False)
-    return figure
 
 
 def _styles() -> Iterator[dict[str, Any]]:

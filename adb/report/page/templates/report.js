@@ -1,59 +1,196 @@
 "use strict";
+// Every entry of the browser's history has its own filters, and the controls and lists are always
+// drawn from those. That keeps links, Back and the page in agreement.
 const PAGE = 25;
+const DOUBTS = ["doubt", "unscored", "contaminated", "both"];
 const byId = (id) => document.getElementById(id);
-const pairs = [...document.querySelectorAll(".pair")];
-const [search, mark, condition] = ["search", "mark", "condition"].map(byId);
-const texts = new Map(pairs.map((pair) => [pair, pair.textContent.toLowerCase()]));
+const all = (selector) => [...document.querySelectorAll(selector)];
+const wordsOf = (text) => text.toLowerCase().split(/[\s,]+/).filter(Boolean);
+const stem = (id) => id.replace(/\d+$/, "");
+const controls = all(".filters [name]");
+const pairs = all(".pair").map((element) => ({
+  element,
+  ...element.dataset,
+  id: element.dataset.id.toLowerCase(),
+  layers: new URLSearchParams(element.dataset.layers),
+  text: element.textContent.toLowerCase(),
+}));
+const ids = new Set(pairs.map((pair) => pair.id));
+const stems = new Set([...ids].map(stem));
+const lines = all(".conditions tbody tr");
+const headings = all(".conditions thead th");
+let filters = {};
 let most = PAGE;
+let isTyping = false;
 
-function show() {
-  const words = search.value.toLowerCase().split(/\s+/).filter(Boolean);
-  let matching = 0;
-  for (const pair of pairs) {
-    const matches =
-      [mark, condition].every(({ id, value }) => !value || pair.dataset[id] === value) &&
-      words.every((word) => texts.get(pair).includes(word));
-    matching += matches;
-    pair.hidden = !matches || matching > most;
-  }
-  byId("more").hidden = matching <= most;
-  byId("count").textContent =
-    `Showing ${Math.min(matching, most)} of ${matching} pairs` +
-    (matching < pairs.length ? ` that match, out of ${pairs.length}.` : ".");
+function hasWord(pair, word) {
+  // One id may be the end of another, as iid-0003 is of panel-iid-0003.
+  if (ids.has(word)) return pair.id === word;
+  const isId = stem(word) && stem(word) !== word && stems.has(stem(word));
+  return isId ? pair.id.startsWith(word) : pair.text.includes(word);
 }
 
-function filter() {
+function matches(pair) {
+  const { q = "", mark, layer, condition } = filters;
+  const own = layer ? pair.layers.get(layer) : pair.mark;
+  return (
+    Boolean(own) &&
+    (!mark || own === mark || (mark === "doubt" && DOUBTS.includes(own))) &&
+    (!condition || pair.condition === condition) &&
+    wordsOf(q).every((word) => hasWord(pair, word))
+  );
+}
+
+function linked() {
+  return pairs.find((pair) => `#${pair.element.id}` === location.hash);
+}
+
+function whatIsLeftOut(matching) {
+  const lost = location.hash.startsWith("#pair-") && !linked();
+  const how = " “adb show” gives any pair from the database.";
+  if (lost) return ` The linked pair is not in this file.${how}`;
+  if (!byId("left-out")) return "";
+  const own = byId(`left-out-${filters.condition}`);
+  if (own) return ` Of this condition's pairs, ${own.textContent}${how}`;
+  return filters.condition || (matching && !filters.q)
+    ? ""
+    : ` This file leaves some pairs out, and others that match may be among them.${how}`;
+}
+
+function showPairs() {
+  const wanted = linked();
+  let [matching, shown] = [0, 0];
+  for (const pair of pairs) {
+    const isMatch = matches(pair);
+    matching += isMatch;
+    pair.element.hidden = !isMatch || (matching > most && pair !== wanted);
+    shown += !pair.element.hidden;
+  }
+  byId("more").hidden = shown === matching;
+  const among = matching < pairs.length ? ` that match, out of ${pairs.length}.` : ".";
+  byId("count").textContent =
+    (matching ? `Showing ${shown} of ${matching} pairs${among}` : "No pair in this file matches.") +
+    whatIsLeftOut(matching);
+  // A narrow list cuts a long name off, so the choice is also given in full.
+  const name = filters.condition && document.querySelector("[name=condition]").selectedOptions[0];
+  const finding = byId(`finding-${filters.condition}-${filters.layer}`);
+  byId("chosen").textContent = [name?.text, finding?.textContent].filter(Boolean).join(" — ");
+}
+
+function showLines() {
+  const { find = "", verdict, measure, sort } = filters;
+  const column = Math.abs(sort) - 1;
+  const order = [...lines];
+  if (headings[column]) {
+    const compare = (one, other) => {
+      const [a, b] = [one, other].map((line) => line.cells[column]);
+      if (a.dataset.value === undefined) {
+        return Math.sign(sort) * a.textContent.localeCompare(b.textContent, "en", { numeric: true });
+      }
+      // A line with no figure comes last either way.
+      if (!a.dataset.value || !b.dataset.value) return !a.dataset.value - !b.dataset.value;
+      return Math.sign(sort) * (a.dataset.value - b.dataset.value);
+    };
+    order.sort(compare);
+  }
+  headings.forEach((heading, number) => {
+    heading.ariaSort = number === column ? (sort > 0 ? "ascending" : "descending") : null;
+  });
+  const words = wordsOf(find);
+  for (const line of lines) {
+    const own = wordsOf(`${line.dataset.settings} ${line.cells[0].textContent}`);
+    line.hidden = !(
+      (measure ? line.dataset.measure === measure : "main" in line.dataset) &&
+      (!verdict || line.dataset.verdict === verdict) &&
+      words.every((word) => own.some((each) => each.startsWith(word)))
+    );
+  }
+  const body = lines[0].parentNode;
+  if (order.some((line, number) => body.rows[number] !== line)) body.append(...order);
+  const [shown, total] = [(line) => !line.hidden, (line) => "main" in line.dataset].map(
+    (test) => lines.filter(test).length,
+  );
+  byId("lines").textContent = `Showing ${shown} of ${total} conditions.`;
+}
+
+function show() {
+  for (const control of controls) {
+    const value = filters[control.name] ?? "";
+    if (control.value !== value) control.value = value;
+    // A link from another report may name a choice that this one lacks.
+    if (control.selectedIndex < 0) control.value = filters[control.name] = "";
+  }
+  showPairs();
+  if (lines.length) showLines();
+}
+
+function change(section, changes, typed = false) {
+  filters = Object.fromEntries(Object.entries({ ...filters, ...changes }).filter(([, v]) => v));
   most = PAGE;
+  const address = `#${section}?${new URLSearchParams(filters)}`.replace(/\?$/, "");
+  // A word is one step back, and not one for each letter.
+  history[typed && isTyping ? "replaceState" : "pushState"]({ filters, most }, "", address);
+  isTyping = typed;
   show();
 }
 
 function follow() {
-  const target = byId(location.hash.slice(1));
-  if (target?.tagName !== "DETAILS") return;
-  target.hidden = false;
-  target.open = true;
-  target.querySelector("summary").focus();
-  target.scrollIntoView();
+  const [id, query] = location.hash.slice(1).split("?");
+  const isNew = !history.state;
+  if (!isNew) ({ filters, most } = history.state);
+  else if (query) [filters, most] = [Object.fromEntries(new URLSearchParams(query)), PAGE];
+  if (linked() && !matches(linked())) filters = { ...filters, q: "", mark: "", layer: "", condition: "" };
+  history.replaceState({ filters, most }, "");
+  isTyping = false;
+  show();
+  const target = byId(id) ?? (id.startsWith("pair-") ? byId("evidence") : null);
+  const details = target?.closest("details");
+  if (details) details.open = true;
+  // On the way back, the browser knows where the reader was.
+  if (target && isNew) {
+    const focused = target.tagName === "DETAILS" ? target.firstElementChild : target;
+    if (focused === target) target.tabIndex = -1;
+    focused.focus({ preventScroll: true });
+    target.scrollIntoView();
+  }
 }
 
-byId("filters").hidden = false;
-byId("filters").addEventListener("input", filter);
-byId("more").addEventListener("click", () => {
-  const before = new Set(pairs.filter((pair) => !pair.hidden));
-  most += 4 * PAGE;
-  show();
-  pairs.find((pair) => !pair.hidden && !before.has(pair))?.querySelector("summary").focus();
-});
-for (const link of document.querySelectorAll("a[data-condition]")) {
-  link.addEventListener("click", () => {
-    [search.value, mark.value, condition.value] = ["", "", link.dataset.condition];
-    filter();
-  });
+for (const form of all(".filters")) {
+  form.hidden = false;
+  form.addEventListener("submit", (event) => event.preventDefault());
+  form.addEventListener("input", ({ target }) =>
+    change(form.closest("section").id, { [target.name]: target.value }, target.type === "search"),
+  );
 }
-addEventListener("hashchange", follow);
+headings.forEach((heading, column) => {
+  const button = Object.assign(document.createElement("button"), { type: "button" });
+  button.append(...heading.childNodes);
+  heading.append(button);
+  // Figures start with the largest, and names with A.
+  const first = (column + 1) * ("value" in lines[0].cells[column].dataset ? -1 : 1);
+  button.addEventListener("click", () =>
+    change("conditions", { sort: String(Number(filters.sort) === first ? -first : first) }),
+  );
+});
+for (const link of all("a[data-filters]")) link.href = `#evidence?${link.dataset.filters}`;
+// The browser scrolls to no address that has filters, and says nothing if it is already there.
+addEventListener("click", ({ target }) => {
+  const link = target.closest("a");
+  if (link && link.hash === location.hash) {
+    history.replaceState(null, "");
+    follow();
+  }
+});
+byId("more").addEventListener("click", () => {
+  const before = pairs.filter((pair) => pair.element.hidden);
+  most += 4 * PAGE;
+  history.replaceState({ filters, most }, "");
+  show();
+  before.find((pair) => !pair.element.hidden)?.element.firstElementChild.focus();
+});
+addEventListener("popstate", follow);
 // On paper nothing can be opened later. Pairs are printed as the reader left them.
 addEventListener("beforeprint", () => {
-  for (const each of document.querySelectorAll(".run, #left-out")) each.open = true;
+  for (const each of all(".printed, .pair[open] details")) each.open = true;
 });
-show();
 follow();
