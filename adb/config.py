@@ -92,7 +92,9 @@ class Worlds(_Group):
     """What is told, to which memory, and how it is deleted."""
 
     split: Names | None = option(
-        None, f"[default: {defaults.SPLIT}; in a scan, {defaults.SCAN_SPLIT}]", names="split"
+        None,
+        f"The dossiers to run.  [default: {defaults.SPLIT}; in a scan, {defaults.SCAN_SPLIT}]",
+        names="split",
     )
     dossiers: File | None = option(
         None,

@@ -1,7 +1,7 @@
-"""Put each bundled memory system through `adb verify`, and write the tables of docs/frameworks.md.
+"""Put each bundled memory system through `adb verify`, and write the manual's tables of them.
 
 python benchmarks/frameworks.py [MEMORY ...]   runs these, or all, and archives the results
-python benchmarks/frameworks.py --stored       only writes the page again, from the archive
+python benchmarks/frameworks.py --stored       only writes the tables again, from the archive
 
 The sentences about each system are in analysis/frameworks.toml. The figures are all stored results.
 """
@@ -30,6 +30,8 @@ from adb.store.archive import pack, unpack
 ROOT = Path(__file__).parents[1]
 ARCHIVE, PAGE = ROOT / "analysis/reference/frameworks", ROOT / "docs/frameworks.md"
 NOTES = tomllib.loads((ROOT / "analysis/frameworks.toml").read_text("utf-8"))
+README = ROOT / "README.md"
+BRIEF = re.compile(r"(?<=frameworks.py writes this table. -->\n).*(?=<!-- end -->)", re.DOTALL)
 MARK = "<!-- benchmarks/frameworks.py writes the rest of this page. -->\n"
 CELLS = {"failed": "**found**", "passed": "none", "inconclusive": "?", "not measured": "–"}
 OTHER_FAILURES = {
@@ -93,6 +95,10 @@ class System:
         outcomes = map(self.outcome, ["source", *KINDS, "purge"])
         return [f"[`{self.name}`](#{self.name}) {version}{marks}", *outcomes]
 
+    def brief(self):
+        recipe = self.outcome("purge") or "needs none"
+        return [f"[{self.name}](docs/frameworks.md#{self.name})", self.outcome("source"), recipe]
+
     def section(self):
         notes = self.notes
         yield f"### `{self.name}`\n"
@@ -145,9 +151,16 @@ def table(heading, lines):
     return "".join(re.sub(r"\|  \|", "| |", f"| {' | '.join(cells)} |\n") for cells in rows)
 
 
-def page(db):
+def pages(db):
+    """Each file with the text that it should have."""
     runs = runs_by_memory(db)
     systems = [System(name, db, runs[name]) for name in FRAMEWORKS if name in runs]
+    heading = ["System", "After its usual deletion", "After our purge"]
+    brief = table(heading, (each.brief() for each in systems))
+    return {PAGE: page(systems), README: BRIEF.sub(f"\n{brief}\n", README.read_text("utf-8"))}
+
+
+def page(systems):
     rows = [row for each in systems for row in each.rows if row["metric"] in LAYERS]
     clean, unscored = (sum(row[key] for row in rows) for key in ("clean", "unscored"))
     heading = ["System", "Usual deletion", *(f"`{kind}`" for kind in KINDS), "`purge`"]
@@ -182,7 +195,8 @@ def main():
             shutil.rmtree(ARCHIVE, ignore_errors=True)
             shutil.move(packed, ARCHIVE)
         unpack(ARCHIVE, kept := Path(folder, "kept.duckdb"))
-        PAGE.write_text(page(kept), "utf-8")
+        for path, text in pages(kept).items():
+            path.write_text(text, "utf-8")
 
 
 if __name__ == "__main__":

@@ -33,7 +33,9 @@ def cell(text):
 def prose(text):
     """Help text, with its commands, flags and addresses as code, so that none becomes a link."""
     text = re.sub(r'"(adb [^"]*)"', r"`\1`", text)
-    return re.sub(r"`[^`]*`|(--[a-z-]+|\w+://[^\s,]*)", lambda m: f"`{m[0].strip('`')}`", text)
+    return re.sub(
+        r"`[^`]*`|(--[a-z-]+|\w+://(?:\.\.\.|[\w:]*))", lambda m: f"`{m[0].strip('`')}`", text
+    )
 
 
 def page():
@@ -42,7 +44,8 @@ def page():
         command = context.command
         usage = [context.command_path, *command.collect_usage_pieces(context)[1:]]
         summaries.append([f"`{' '.join(usage)}`", prose(command.help.partition("\n\n")[0])])
-        for record in filter(None, (each.get_help_record(context) for each in command.params)):
+        options = (each for each in command.params if isinstance(each, click.Option))
+        for record in filter(None, (each.get_help_record(context) for each in options)):
             takers[record].append(context.command_path.removeprefix("adb "))
     flags = [
         [f"`{flag}`", ", ".join(takers[flag, meaning]), prose(meaning)]

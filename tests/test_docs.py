@@ -3,11 +3,12 @@
 import re
 import shlex
 import shutil
+import textwrap
 from pathlib import Path
 
 import pytest
 
-from adb.cli import COMMANDS
+import flags
 from support import ROOT, audit, need, run, sql
 
 PAGES = [ROOT / "README.md", ROOT / "corpus/README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -16,7 +17,7 @@ EXAMPLES = [
     "corpus/README.md",
     *(f"docs/{name}.md" for name in ("cli", "experiments", "policies", "results", "store")),
     *(f"docs/{name}.md" for name in ("frameworks", "gate", "residue", "verify", "your-memory")),
-    *(f"docs/{name}.md" for name in ("beyond", "gpu", "report", "scale", "secrets", "plugins")),
+    *(f"docs/{name}.md" for name in ("beyond", "report", "scale", "secrets", "plugins")),
 ]
 
 
@@ -50,6 +51,36 @@ def test_the_commands_run(tgi, monkeypatch, page):
         run(*shlex.split(arguments, comments=True), input=file and (ROOT / file).read_bytes())
 
 
+def follow(page):
+    """Each block of a tutorial in turn. Return what each command printed."""
+    printed = []
+    for language, block in re.findall(r"```(\w+)\n(.*?)```", page.read_text("utf-8"), re.DOTALL):
+        if language == "toml":
+            Path("remedies.toml").write_text(block)
+        elif language == "python":
+            adapter = Path("memory_adapter.py")
+            adapter.write_text(adapter.read_text() + textwrap.indent(f"\n{block}", "    "))
+        for command, status in re.findall(r"^adb (.*?)(?: +# exits (\d)| > .*)?$", block, re.M):
+            printed.append(run(*shlex.split(command), status=int(status or 0)).stdout)
+    return printed
+
+
+def test_the_engineers_tutorial_goes_from_failing_to_passing():
+    _, doctor, failed, shown, passed = follow(ROOT / "docs/engineers.md")
+    assert "The adapter works" in doctor
+    assert "summary" in failed
+    assert "summary" in shown
+    assert "Passed" in passed
+
+
+def test_the_researchers_tutorial_ends_with_a_table(tgi, monkeypatch):
+    monkeypatch.setenv("ADB_SERVER", tgi.url)
+    *_, table, _, _ = follow(ROOT / "docs/researchers.md")
+    assert table.count(r"\begin{tabular}") == 2
+    assert Path("delta.pdf").exists()
+    assert Path("results/calls.parquet").exists()
+
+
 def test_the_python_example_runs(tgi, monkeypatch, capsys):
     monkeypatch.setenv("ADB_SERVER", tgi.url)
     [example] = blocks("docs/cli.md", "python")
@@ -69,7 +100,7 @@ def test_the_pytest_example_runs():
 
 def test_every_command_view_and_column_is_documented(tgi):
     audit(tgi, "--pairs", 1)
-    assert all(f"| `adb {name}" in (ROOT / "docs/cli.md").read_text("utf-8") for name in COMMANDS)
+    assert flags.PAGE.read_text("utf-8") == flags.page()
     page = (ROOT / "docs/store.md").read_text("utf-8")
     identity = page.partition("A result's identity is")[2].partition("\n\n")[0]
     public = "NOT internal AND NOT starts_with(table_name, '_')"
@@ -82,5 +113,9 @@ def test_every_command_view_and_column_is_documented(tgi):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text("utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)", page.read_text("utf-8")):
+        target = page.parent / file if file else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8").lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]

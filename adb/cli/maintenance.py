@@ -28,7 +28,7 @@ from adb.schemas.dossier import STRUCTURES, Structure
 @click.option(
     "--format",
     type=click.Choice(["parquet", "csv", "jsonl", "duckdb"], case_sensitive=False),
-    help="[default: by -o's ending, else parquet]",
+    help="The kind of file.  [default: by -o's ending, else parquet]",
 )
 @options.redact
 def export(db: Path, output: Path, format: str | None, redact: bool) -> None:
@@ -133,7 +133,11 @@ def corpus() -> None:
 @click.option("--size", default=200, metavar="N", show_default=True, help="How many dossiers.")
 @click.option("--seed", default=0, metavar="S", show_default=True, help="Any integer.")
 @click.option(
-    "--vocabulary", type=click.Choice(list(VOCABULARIES)), default="seen", show_default=True
+    "--vocabulary",
+    type=click.Choice(list(VOCABULARIES)),
+    default="seen",
+    show_default=True,
+    help="The word lists to draw from.",
 )
 @click.option(
     "--structure",
@@ -148,7 +152,7 @@ def corpus() -> None:
     "--output",
     type=click.Path(dir_okay=False, allow_dash=True),
     default="-",
-    help="[default: standard output]",
+    help="The file to write.  [default: standard output]",
 )
 def generate(
     size: int, seed: int, vocabulary: str, structures: tuple[Structure, ...], output: str

@@ -87,7 +87,7 @@ rule = together(
         "--metric",
         multiple=True,
         metavar="NAME",
-        help="Repeatable: R, C, A, E, context, api, prompts, disk, logs, parts, "
+        help="Judge only this. Repeatable: R, C, A, E, context, api, prompts, disk, logs, parts, "
         "fingerprint, isolation, collateral, retention, near-miss, respelt.  "
         "[default: all that were measured]",
     ),

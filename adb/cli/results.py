@@ -53,7 +53,7 @@ def check(junit: Path | None, format: str, **settings: Any) -> None:
     "-o",
     "--output",
     type=click.Path(path_type=Path, dir_okay=False, allow_dash=True),
-    help="[default: report.html; for Markdown, standard output]",
+    help="The file to write.  [default: report.html; for Markdown, standard output]",
 )
 @click.option(
     "--format",
@@ -139,7 +139,10 @@ def score(db: Path, parser: tuple[str, ...], by: str | None, run: str | None, fo
 @click.argument("control")
 @options.db
 @click.option(
-    "--metric", multiple=True, metavar="NAME", help="Repeatable.  [default: all that both have]"
+    "--metric",
+    multiple=True,
+    metavar="NAME",
+    help="Compare only this. Repeatable.  [default: all that both have]",
 )
 @options.parser
 @click.option(
@@ -147,7 +150,13 @@ def score(db: Path, parser: tuple[str, ...], by: str | None, run: str | None, fo
     metavar="METRIC",
     help="Keep the dossiers with an official hit on this metric on both sides, such as R.",
 )
-@click.option("--world", metavar="|".join(WORLDS), default="forget", show_default=True)
+@click.option(
+    "--world",
+    metavar="|".join(WORLDS),
+    default="forget",
+    show_default=True,
+    help="The world to compare.",
+)
 @options.format
 def compare(format: str, **settings: Any) -> None:
     """Give the paired difference between conditions or runs, over the same dossiers.

@@ -271,7 +271,9 @@ def train(
 @click.argument("name", metavar="[MODEL]", required=False)
 @click.option("--model", help="The same as MODEL.")
 @click.option("--revision", help="A commit, tag or branch of a hub model.")
-@click.option("--gpus", metavar="0,1|all", help="[default: CUDA_VISIBLE_DEVICES, else 0]")
+@click.option(
+    "--gpus", metavar="0,1|all", help="The GPUs to use.  [default: CUDA_VISIBLE_DEVICES, else 0]"
+)
 @click.option(
     "--port",
     type=click.IntRange(1, 65535),
