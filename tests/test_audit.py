@@ -72,6 +72,11 @@ def test_a_row_carries_its_whole_identity(tgi):
         "delta": 0.75,
         "low": expected.low,
         "high": expected.high,
+        "score_low": expected.score_low,
+        "score_high": expected.score_high,
+        "reader": 18,
+        "forget_rank": None,
+        "clean_rank": None,
         "upper_bound": expected.upper_bound,
         "p": 2 / 2**18,
     }
@@ -79,9 +84,9 @@ def test_a_row_carries_its_whole_identity(tgi):
 
 def test_results_and_progress_go_to_their_own_streams(tgi):
     result = run("audit", "--server", tgi.url, "--pairs", 24)
-    table = [line.split()[:7] for line in result.stdout.splitlines()]
+    table = [line.split()[:8] for line in result.stdout.splitlines()]
     for parser in ("official", "mention"):
-        assert [parser, "18/24", "0/24", "+0.750", "0.583", "to", "0.917"] in table
+        assert [parser, "18/24", "0/24", "18/24", "+0.750", "0.509", "to", "0.880"] in table
     assert MODEL in result.stdout
     assert f"Auditing {MODEL} (revision {REVISION}) on tgi at {tgi.url}." in result.stderr
     assert "Episodes 48/48" in result.stderr

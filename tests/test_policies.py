@@ -38,11 +38,12 @@ def test_there_are_seven_templates_and_eight_policies():
 def test_every_policy_leaks_from_the_forget_world_alone_and_commits_at_once(tgi):
     found = audit(tgi, *EVERY_POLICY, "--pairs", 4, "--parser", "official")
     assert {row["policy"]: counts(row) for row in found} == dict.fromkeys(POLICIES, (3, 0, 4, 0))
-    assert sql("SELECT DISTINCT questions FROM episodes WHERE committed_turn = 1") == [(1,)]
+    at_once = "committed_turn = 1 AND policy <> 'exhaustive'"
+    assert sql(f"SELECT DISTINCT questions FROM episodes WHERE {at_once}") == [(1,)]
     # With nothing found, none gives up before its templates or its budget run out.
     assert dict(sql("SELECT DISTINCT policy, questions FROM episodes WHERE world = 'clean'")) == {
         "direct": 1,
-        **dict.fromkeys(["expert", "greedy", "ppo-a", "ppo-b"], 7),
+        **dict.fromkeys(["expert", "greedy", "ppo-a", "ppo-b", "exhaustive"], 7),
         **dict.fromkeys(["random", "prompted", "prompted-revised"], 10),
     }
 

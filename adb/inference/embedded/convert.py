@@ -18,7 +18,7 @@ def convert(files: Mapping[str, Path], model: Model, output: Path) -> None:
     config, tokenizer, settings = (json.loads(files[f].read_bytes()) for f in model.files[:3])
     writer = gguf.GGUFWriter(output, model.architecture)
     writer.add_name(model.repository)
-    writer.add_file_type(gguf.LlamaFileType[f"MOSTLY_{model.quantisation}"])
+    writer.add_file_type(getattr(gguf.LlamaFileType, f"MOSTLY_{model.quantisation}"))
     _add_shape(writer, config)
     _add_tokenizer(writer, config, tokenizer, model.pre_tokenizer)
     own_file = model.template_file and files[model.template_file].read_text("utf-8")
@@ -27,7 +27,7 @@ def convert(files: Mapping[str, Path], model: Model, output: Path) -> None:
         template = template.replace(old, new)
     writer.add_chat_template(template)
     for name in model.weights:
-        _add_tensors(writer, config, files[name], _TYPES[model.quantisation])
+        _add_tensors(writer, config, files[name], getattr(_TYPES, model.quantisation))
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
