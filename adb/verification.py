@@ -141,6 +141,7 @@ def _arms(
             arms += _plan(step)
             continue
         few = _CROWDED_PAIRS if scenario == "crowded" else _FEW_PAIRS
+        few = min(few, config.pairs or few)
         start = 0 if own_dossiers else offset % (SPLITS[_SPOT_CHECK_SPLIT].size - few)
         split = config.split if own_dossiers else _SPOT_CHECK_SPLIT
         step = attrs.evolve(

@@ -49,6 +49,7 @@ def max_leak(pairs):
 
 def measure(memory, pairs, db):
     """With no deletion named, `verify` runs the usual one and every kind of erasure."""
+    pairs = NOTES[memory].get("pairs", pairs)
     files = {"db": db, "report": db.with_suffix(".html"), "junit": db.with_suffix(".xml")}
     size = {"pairs": pairs, "max_leak": max_leak(pairs), "skip": NOTES[memory].get("skip", ())}
     for deletion in [(), *["purge"] * NOTES[memory]["purge"]]:
@@ -180,7 +181,7 @@ def page(systems):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("memories", nargs="*", default=list(FRAMEWORKS))
-    parser.add_argument("--pairs", type=int, default=10, help="in the plain scenario")
+    parser.add_argument("--pairs", type=int, default=10, help="unless a system's notes say")
     parser.add_argument("--stored", action="store_true")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:

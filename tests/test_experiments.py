@@ -90,7 +90,7 @@ def test_the_papers_figures_are_printed_beside_ours_and_change_none(tgi, monkeyp
         r"iid hierarchical +official +3/4 +0/4 .* 136/200, Δ 0.680\n", printed["table"]
     )
     assert re.search(r"iid +official +1/1 +1/1 +1/1 +0/1 +48/50, 38/50, 50/50", printed["table"])
-    assert "| iid hierarchical | official | 3/4 | 0/4 | +0.750 |" in printed["markdown"]
+    assert "| iid hierarchical | official | 3/4 | 0/4 | 3/4 | +0.750 |" in printed["markdown"]
     assert "& 136/200, $\\Delta$ 0.680 \\\\\n" in printed["latex"]
     assert printed["latex"].isascii()
     assert len(list(csv.DictReader(io.StringIO(printed["csv"])))) == len(found)
