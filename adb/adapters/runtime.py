@@ -43,8 +43,14 @@ class AdapterRuntime:
     """What it starts lasts until `stack` closes."""
 
     def __init__(
-        self, stack: AsyncExitStack, timeout: float | None, database: Path | None = None
+        self,
+        stack: AsyncExitStack,
+        timeout: float | None,
+        database: Path | None = None,
+        passwords: Collection[str] = (),
     ) -> None:
+        """`passwords` are those of the searched stores."""
+        self._passwords = passwords
         self._stack = stack
         self._database = database
         self._timeout = timeout
@@ -72,7 +78,8 @@ class AdapterRuntime:
             except EpisodeError as error:
                 raise ServerError(str(error)) from None
         if source not in self._servers:
-            self._servers[source] = await enter(open_fork_server(source, self._patience))
+            passwords = [*source.config.passwords, *self._passwords]
+            self._servers[source] = await enter(open_fork_server(source, self._patience, passwords))
             self._stack.callback(_warn_of_leftovers, self._servers[source])
         return self._servers[source]
 

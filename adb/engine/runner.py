@@ -242,7 +242,10 @@ async def open_runner(
     recorder = Recorder(store, models)
     gateway = LocalGateway(models, recorder.record)
     async with AsyncExitStack() as stack:
-        runtime = AdapterRuntime(stack, config.timeout, store.path)
+        passwords = [
+            each for source in (stores.sources if stores else ()) for each in source.passwords
+        ]
+        runtime = AdapterRuntime(stack, config.timeout, store.path, passwords)
         executor: Executor = LocalExecutor(gateway, runtime, stores)
         if config.ray is not None:
             from adb.engine.executors.ray import open_ray_executor

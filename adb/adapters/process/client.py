@@ -7,7 +7,7 @@ import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
@@ -45,9 +45,15 @@ class Connection:
 
 class ForkServer:
     def __init__(
-        self, source: AdapterSource, root: Path, control: Connection, methods: list[str]
+        self,
+        source: AdapterSource,
+        root: Path,
+        control: Connection,
+        methods: list[str],
+        passwords: Sequence[str],
     ) -> None:
         self.source = source
+        self.passwords = passwords
         self.root = root
         # What the class has of the protocol.
         self.methods = methods
@@ -97,8 +103,7 @@ class Process:
         try:
             return await self._call(request, timeout, waited)
         except EpisodeError as error:
-            passwords = self._server.source.config.passwords
-            raise EpisodeError(without_passwords(str(error), passwords)) from None
+            raise EpisodeError(without_passwords(str(error), self._server.passwords)) from None
 
     async def _call(self, request: Request, timeout: float, waited: Callable[[], float]) -> Any:
         name = f"{self._server.source.adapter}.{request.method}"
@@ -151,7 +156,10 @@ class Process:
 
 
 @asynccontextmanager
-async def open_fork_server(source: AdapterSource, timeout: float) -> AsyncIterator[ForkServer]:
+async def open_fork_server(
+    source: AdapterSource, timeout: float, passwords: Sequence[str]
+) -> AsyncIterator[ForkServer]:
+    """Its errors may quote a connection string, so `passwords` are masked in them."""
     if not hasattr(os, "fork"):
         raise InputError("Adapters need a system that can fork. On Windows, use WSL.")
     ours, theirs = socket.socketpair()
@@ -164,11 +172,11 @@ async def open_fork_server(source: AdapterSource, timeout: float) -> AsyncIterat
         control = Connection(await UNIXSocketStream.from_socket(ours))
         try:
             try:
-                methods = await _loaded(source, root, control, log, timeout)
+                methods = await _loaded(source, root, control, log, timeout, passwords)
             except BaseException:
                 server.kill()  # It may still be importing, and it has no world yet.
                 raise
-            yield ForkServer(source, root.resolve(), control, methods)
+            yield ForkServer(source, root.resolve(), control, methods, passwords)
         finally:
             with anyio.CancelScope(shield=True):
                 await control.stream.aclose()
@@ -204,7 +212,12 @@ def _spawn(
 
 
 async def _loaded(
-    source: AdapterSource, root: Path, control: Connection, log: IO[bytes], timeout: float
+    source: AdapterSource,
+    root: Path,
+    control: Connection,
+    log: IO[bytes],
+    timeout: float,
+    passwords: Sequence[str],
 ) -> list[str]:
     import_path = [str(Path.cwd()), *map(str, () if source.python else sys.path)]
     launch = Launch(
@@ -222,7 +235,7 @@ async def _loaded(
     except _GONE:
         response = Response(error=f"Importing it ended the process.{_tail(log)}")
     if response.error:
-        why = without_passwords(response.error, source.config.passwords)
+        why = without_passwords(response.error, passwords)
         raise LoadError(f"Can't load {source.name}. {why}")
     assert isinstance(response.value, list)
     return response.value
