@@ -3,11 +3,13 @@
 import atexit
 import logging
 import os
+import uuid
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, partial
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import duckdb
 import tenacity
@@ -30,10 +32,13 @@ _SETTINGS: dict[str, str | bool | int | float | list[str]] = {
     "storage_compatibility_version": "v1.2.0",
     "autoinstall_known_extensions": False,
     "python_enable_replacements": False,
+    "enable_external_file_cache": False,
 }
 # DuckDB rewrites a group of rows as it fills. At the usual size, that takes a gigabyte of memory.
-_ATTACHED = "TYPE duckdb, STORAGE_VERSION 'v1.2.0', ROW_GROUP_SIZE 2048"
+_TO_WRITE = "STORAGE_VERSION 'v1.2.0', ROW_GROUP_SIZE 2048"
 _HELD = ("Could not set lock", "already open in", "different configuration", "file handle conflict")
+# By process, since a forked child has none of an instance's threads.
+_IDLE: defaultdict[int, list[Connection]] = defaultdict(list)
 
 
 class Busy(StoreError):
@@ -59,9 +64,12 @@ def is_blank(path: Path) -> bool:
 
 @contextmanager
 def connect(
-    path: Path, *, write: bool = False, patience: float | None = None
+    path: Path, *, write: bool = False, alone: bool = False, patience: float | None = None
 ) -> Iterator[Connection]:
-    """Wait for up to `patience` seconds while another program has the file."""
+    """Wait for up to `patience` seconds while another program has the file.
+
+    A reader that is `alone` has a DuckDB of its own, whose settings it may change for good.
+    """
     retrying = tenacity.Retrying(
         retry=tenacity.retry_if_exception_type(Busy),
         wait=tenacity.wait_random(0.02, 0.2),
@@ -70,7 +78,8 @@ def connect(
         reraise=True,
     )
     try:
-        with retrying(_open, path, write) as connection:
+        with ExitStack() as stack:
+            connection = retrying(_open, path, write, alone, stack)
             connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
             if write:  # DuckDB would let everyone read its log, which holds the targets too.
                 Path(f"{path.resolve()}.wal").touch(0o600)
@@ -95,17 +104,17 @@ def _scratch() -> Path:
     return stack.enter_context(scratch_folder())
 
 
-def _open(path: Path, write: bool) -> Connection:
-    spill = Path(_scratch(), digest(path.resolve().as_uri()))
-    settings = _SETTINGS | {"temp_directory": str(spill)}
+def _open(path: Path, write: bool, alone: bool, stack: ExitStack) -> Connection:
     try:
-        if not write:
+        if alone:
             # An absolute path can't be mistaken for :memory: or a remote database.
-            return duckdb.connect(path.absolute(), read_only=True, config=settings)
+            config = _settings(digest(path.resolve().as_uri()))
+            return stack.enter_context(duckdb.connect(path.absolute(), True, config))
         with ExitStack() as unless_attached:
-            connection = unless_attached.enter_context(duckdb.connect(config=settings))
-            connection.execute(f"ATTACH {literal(path)} AS own ({_ATTACHED}); USE own")
-            unless_attached.pop_all()
+            connection = unless_attached.enter_context(_lent())
+            options = _TO_WRITE if write else "READ_ONLY"
+            connection.execute(f"ATTACH {literal(path)} AS own (TYPE duckdb, {options}); USE own")
+            stack.enter_context(unless_attached.pop_all())
         return connection
     except duckdb.Error as error:
         if any(words in str(error) for words in _HELD):
@@ -114,6 +123,29 @@ def _open(path: Path, write: bool) -> Connection:
                 "again: no reply is lost."
             ) from None
         raise InputError(f"Can't open {path}: {first_line(error)}") from None
+
+
+def _settings(name: str) -> dict[str, Any]:
+    return _SETTINGS | {"temp_directory": str(Path(_scratch(), name))}
+
+
+@contextmanager
+def _lent() -> Iterator[Connection]:
+    """Starting DuckDB takes longer than most of our queries, so an idle instance is used again."""
+    idle = _IDLE[os.getpid()]
+    try:
+        instance = idle.pop()
+    except IndexError:
+        instance = duckdb.connect(config=_settings(uuid.uuid4().hex))
+    with ExitStack() as unless_idle:
+        unless_idle.enter_context(instance)
+        with instance.cursor() as connection:
+            yield connection
+        for (name,) in instance.execute("SHOW DATABASES").fetchall():
+            if name != "memory":
+                instance.execute(f"DETACH {name}")
+        unless_idle.pop_all()
+    idle.append(instance)
 
 
 def within_memory_limit(connection: Connection, work: Callable[[], T]) -> T:

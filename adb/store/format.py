@@ -37,14 +37,14 @@ def ddl() -> str:
 
 
 @contextmanager
-def connect_to_read(path: Path) -> Iterator[Connection]:
+def connect_to_read(path: Path, alone: bool = False) -> Iterator[Connection]:
     """To a database of today's format."""
-    with connect(path) as connection:
+    with connect(path, alone=alone) as connection:
         if _format_of(path, connection) == len(MIGRATIONS):
             yield connection
             return
     bring_up_to_date(path)
-    with connect(path) as connection:
+    with connect(path, alone=alone) as connection:
         yield connection
 
 

@@ -20,7 +20,7 @@ class Rows(NamedTuple):
 
 
 def query(path: Path, sql: str) -> Rows:
-    with open_reader(path) as reader:
+    with open_reader(path, alone=True) as reader:
         connection = reader.connection
         try:
             connection.execute("SET enable_external_access = false; SET lock_configuration = true")

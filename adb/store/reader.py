@@ -310,9 +310,9 @@ def _which(result: Result, positions: range) -> tuple[str, str, str, int, int]:
 
 
 @contextmanager
-def open_reader(path: Path) -> Iterator[Reader]:
+def open_reader(path: Path, alone: bool = False) -> Iterator[Reader]:
     remove_abandoned(path.parent)
     if is_blank(path):
         raise InputError(f'There is no database at {path}. Run "adb audit", or name one with --db.')
-    with connect_to_read(path) as connection:
+    with connect_to_read(path, alone) as connection:
         yield Reader(path, connection)
