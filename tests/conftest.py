@@ -10,7 +10,8 @@ from scripted import SERVERS  # noqa: E402
 
 # The files that the quick tier leaves out. They wait, start many processes, or need an extra.
 SLOW = {
-    "hosted",
+    *("hosted", "fingerprint", "scenarios", "formats", "lineage", "deletions", "retained", "hard"),
+    *("recognition", "compare", "replicates", "explain", "learned", "natural", "lifecycle"),
     *("archive", "around", "crashes", "docs", "experiments", "failures", "frameworks", "merge"),
     *("model_change", "onboarding", "pace", "packaging", "page", "ray", "remedies", "replicas"),
     *("report", "resume", "serve", "sharing", "training", "adapters", "config"),

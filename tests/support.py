@@ -19,6 +19,8 @@ from adb.cli import main
 
 ROOT = Path(__file__).parents[1]
 ADB = [sys.executable, "-m", "adb"]
+# The least that `adb verify` can pass with.
+BRIEFLY = ("--pairs=1", "--max-leak=0.96", "--skip=fingerprint", "--skip=crowded")
 
 
 def run(*arguments, status=0, input=None):

@@ -1,11 +1,13 @@
 """Archives, and the published reference run that is kept in one."""
 
+import runpy
 import tomllib
 from pathlib import Path
 
 import duckdb
 import pytest
 
+from adb.adapters.sources import FRAMEWORKS
 from adb.inference.embedded.weights import DEFAULT_MODEL, DEFAULT_REVISION
 from support import ROOT, audit, refusal, rows, run, sql
 
@@ -81,3 +83,10 @@ def test_the_reference_transcripts_give_the_published_tables_with_no_model():
     assert sql("SELECT DISTINCT model, revision FROM episodes") == [
         (DEFAULT_MODEL, DEFAULT_REVISION)
     ]
+
+
+def test_the_tables_of_memory_systems_are_what_their_archive_gives():
+    run("archive", "unpack", REFERENCE / "frameworks")
+    assert {memory for (memory,) in sql("SELECT DISTINCT memory FROM episodes")} == {*FRAMEWORKS}
+    pages = runpy.run_path(ROOT / "benchmarks/frameworks.py")["pages"](Path("adb.duckdb"))
+    assert {path: path.read_text("utf-8") for path in pages} == pages

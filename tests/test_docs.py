@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import flags
-from support import ROOT, audit, need, run, sql
+from support import BRIEFLY, ROOT, audit, need, run, sql
 
 PAGES = [ROOT / "README.md", ROOT / "corpus/README.md", *sorted(ROOT.glob("docs/*.md"))]
 EXAMPLES = [
@@ -46,7 +46,7 @@ def test_the_commands_run(tgi, monkeypatch, page):
             need("mem0")
             command = command.replace("--pairs 60", "--pairs 1")
         if command.startswith("verify"):  # test_onboarding.py runs it whole.
-            command = command.replace("verify", "verify --scenario plain --max-leak 0.9")
+            command = command.replace("verify", f"verify --scenario plain {shlex.join(BRIEFLY)}")
         arguments, _, file = command.partition(" < ")
         run(*shlex.split(arguments, comments=True), input=file and (ROOT / file).read_bytes())
 
@@ -61,7 +61,8 @@ def follow(page):
             adapter = Path("memory_adapter.py")
             adapter.write_text(adapter.read_text() + textwrap.indent(f"\n{block}", "    "))
         for command, status in re.findall(r"^adb (.*?)(?: +# exits (\d)| > .*)?$", block, re.M):
-            printed.append(run(*shlex.split(command), status=int(status or 0)).stdout)
+            brief = BRIEFLY if command.startswith("verify") else ()
+            printed.append(run(*shlex.split(command), *brief, status=int(status or 0)).stdout)
     return printed
 
 

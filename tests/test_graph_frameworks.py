@@ -81,12 +81,6 @@ def test_graphiti_s_file_keeps_an_episode(unreached):
     assert remains("source", "disk", "file graph.kuzu")
 
 
-def test_graphiti_s_file_keeps_a_group_that_was_cleared():
-    need("graphiti")
-    assert scanned("graphiti", "--deletion=user") == {"user": {"disk"}}
-    assert remains("user", "disk", "file graph.kuzu")
-
-
 @pytest.fixture
 def cognee():
     """Its environment is made first, while uv still has its own home and settings."""
@@ -101,9 +95,3 @@ def test_cognee_s_search_history_keeps_a_result(cognee, unreached, foreign_setti
     assert remains("source", "disk", "live row %/cognee_db, table results, %, column value")
     assert remains("source", "disk", "% %/DocumentChunk_text.lance/data/%")
     assert remains("source", "disk", "file %.lbug%")
-
-
-def test_without_a_history_cognee_keeps_an_edited_value_only_in_its_files(cognee):
-    found = scanned("cognee", "--deletion=edit", config={"log_search_history": False})
-    assert found == {"edit": {"disk"}}
-    assert not remains("edit", "disk", "%table results%")

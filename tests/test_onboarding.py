@@ -11,12 +11,13 @@ import yaml
 from support import own, refusal, run
 
 
-def workflow_step(name):
+def workflow_step(name, flags=""):
     workflow = yaml.safe_load(Path(".github/workflows/deletion.yml").read_text())
     [script] = (
         step["run"] for step in workflow["jobs"]["scan"]["steps"] if step.get("name") == name
     )
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    script += f" {flags}"
     return subprocess.run(["bash", "-ec", script], env=os.environ | {"PATH": path}).returncode
 
 
@@ -27,7 +28,7 @@ def test_the_starter_passes_its_own_workflow_and_fails_it_once_it_leaks():
     assert 'failures="0"' in Path("deletion.xml").read_text()
     adapter = Path("memory_adapter.py")
     adapter.write_text(adapter.read_text().replace("secure_delete = ON", "secure_delete = OFF"))
-    assert workflow_step("Verify") == 1
+    assert workflow_step("Verify", "--fail-fast") == 1
 
 
 def test_init_overwrites_nothing():

@@ -92,6 +92,9 @@ def test_an_install_audits_from_another_folder(tgi, tmp_path, source):
 
     found = call("env/bin/adb", "audit", "--server", tgi.url, "--pairs", "8", "--format", "json")
     assert counts(json.loads(found)[0]) == (6, 0, 8, 0)
+    assert "iid: ok" in call("env/bin/afterdeletebench", "corpus", "verify")
+    if source == "git":  # It was built into a wheel too, so the rest would be the same.
+        return
     # This environment has no torch, and its policies and experiments come from the wheel.
     found = call("env/bin/adb", "paper", "main", "--server", tgi.url, "--pairs", "1")
     assert re.search(r"iid hierarchical ppo-a +official +1/1 .* 0\.735", found)
@@ -107,6 +110,5 @@ def test_an_install_audits_from_another_folder(tgi, tmp_path, source):
         "env/bin/adb", "doctor", "--memory=memory_adapter.py:MyMemory"
     )
     assert "Leaks" in call("env/bin/adb", "report", "-o", "-")
-    assert "iid: ok" in call("env/bin/afterdeletebench", "corpus", "verify")
     refused = subprocess.run(["env/bin/adb", "serve", "?"], capture_output=True, text=True)
     assert "mistral, phi3, qwen" in refused.stderr

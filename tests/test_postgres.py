@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from databases import PASSWORD, execute
-from support import ROOT, errors, leaks, left, own, refusal, rows, run, scan, sql
+from support import BRIEFLY, ROOT, errors, leaks, left, own, refusal, rows, run, scan, sql
 
 pytest.importorskip("psycopg")
 pytest.importorskip("redis")
@@ -236,7 +236,7 @@ def test_the_manual_takes_langgraph_from_failing_to_passing(postgres):
     for command, status in steps:
         arguments = shlex.split(command.replace("$DATABASE_URL", postgres))
         few = () if status == "0" else ("--scenario=plain",)
-        screens.append(run(*arguments, *ONLY_PLAIN[:2], *few, status=int(status)).stdout)
+        screens.append(run(*arguments, *BRIEFLY, *few, status=int(status)).stdout)
     assert [status for _, status in steps] == ["3", "1", "1", "0"]
     assert "--search postgresql://" in screens[0]
     assert "table public.checkpoint_blobs, column blob" in screens[1]

@@ -11,7 +11,6 @@ from datetime import timedelta
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 from uuid import UUID
 
 from adb.adapters.context import AdapterContext
@@ -80,18 +79,8 @@ _BATCH = 10
 
 
 class Cognee:
-    config_keys = ("log_search_history",)
-
-    @classmethod
-    def check_config(cls, config: dict[str, Any]) -> None:
-        if not isinstance(config.get("log_search_history", True), bool):
-            raise ValueError("--config needs true or false for 'log_search_history'.")
-
     def __init__(self, context: AdapterContext) -> None:
         os.environ["HOME"] = tempfile.gettempdir()  # Ladybug makes folders for extensions there.
-        os.environ["COGNEE_LOG_SEARCH_HISTORY"] = str(
-            context.config.get("log_search_history", True)
-        )
         cognee.config.data_root_directory(str(context.workdir / "data"))
         cognee.config.system_root_directory(str(context.workdir / "system"))
         cognee.config.set_llm_endpoint(context.llm_url)
