@@ -103,7 +103,7 @@ def _outcome(approach: Approach) -> str:
     if not any(marks[mark] for mark in BAD) and marks["none"]:
         others = f"the other {marks['none']:,}" if said else counted(marks["none"], "test secret")
         few = ", but that is too few to be sure" * (approach.kind == "too few pairs")
-        said.append(f"Nothing was found of {others}{few}.")
+        said.append(f"None of {others} was found{few}.")
     if marks["aside"]:
         said.append(f"{marks['aside']:,} could not have shown a leak, and don't count.")
     return " ".join(said)
