@@ -3,10 +3,11 @@
 from collections.abc import Collection
 from typing import Any
 
-from adb.adapters.sources import FORMS, FRAMEWORKS
+from adb.adapters.sources import FORMS
 from adb.corpus.splits import SPLITS
 from adb.memory import MEMORIES
 from adb.memory.deletions import DELETIONS
+from adb.memory.frameworks import FRAMEWORKS
 from adb.parsing import PARSER_GROUPS, PARSERS
 from adb.plugins import FORM, Registry
 from adb.policies import POLICIES

@@ -19,9 +19,9 @@ from collections import defaultdict
 from pathlib import Path
 
 import adb
-from adb.adapters.sources import FRAMEWORKS
 from adb.analysis.statistics import upper_bound
 from adb.memory.deletions import ERASURES
+from adb.memory.frameworks import FRAMEWORKS
 from adb.report.labels import settings_of
 from adb.scenarios import SCENARIOS
 from adb.schemas.residue import LAYERS

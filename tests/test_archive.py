@@ -7,8 +7,8 @@ from pathlib import Path
 import duckdb
 import pytest
 
-from adb.adapters.sources import FRAMEWORKS
 from adb.inference.embedded.weights import DEFAULT_MODEL, DEFAULT_REVISION
+from adb.memory.frameworks import FRAMEWORKS
 from support import ROOT, audit, refusal, rows, run, sql
 
 REFERENCE = ROOT / "analysis/reference"

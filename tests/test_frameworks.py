@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from adb.adapters.sources import FRAMEWORKS
+from adb.memory.frameworks import FRAMEWORKS
 from support import leaking, left, need, refusal, rows, sql
 
 PAIRS = 3

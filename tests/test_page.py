@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from collections import defaultdict
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -287,14 +288,17 @@ def test_every_source_has_its_arrow_and_every_leak_marks_a_box(reference):
 def test_pairs_in_doubt_can_be_found_and_are_not_green(reference):
     control(reference, "verdict").select_option("inconclusive")
     names = [line[0] for line in lines(reference)]
-    assert names
+    reasons = defaultdict(str)
     for name in names:
         control(reference, "condition").select_option(label=name)
         control(reference, "mark").select_option("")
         assert listed(reference).locator(".badge.none").count() == 0
         control(reference, "mark").select_option("doubt")
-        expect(listed(reference).first.locator(".badge")).to_have_text("In doubt")
-        expect(listed(reference).first.locator(".judged")).to_contain_text("cut off")
+        first = listed(reference).first
+        reasons[first.locator(".badge").text_content()] += first.text_content()
+    assert set(reasons) == {"In doubt", "Unscored"}
+    assert "cut off" in reasons["In doubt"]
+    assert "worked example" in reasons["Unscored"]
 
 
 def test_an_id_finds_only_itself_and_a_pair_that_was_left_out_says_so(reference):

@@ -10,13 +10,14 @@ import click
 from attrs import evolve
 
 import adb
-from adb.adapters.sources import FORMS, FRAMEWORKS
+from adb.adapters.sources import FORMS
 from adb.adapters.starter import MEMORY, write_starter
 from adb.cli import options
 from adb.cli.output import fail, print_scores, progress_bar, require_scored
 from adb.config import Client, RunConfig, ScanConfig, VerifyConfig, listed
 from adb.defaults import PAPER
 from adb.errors import BAD_INPUT, InputError, check_range
+from adb.memory.frameworks import FRAMEWORKS
 from adb.report.formats import records
 from adb.report.terminal import printable
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
-from adb.adapters.sources import FRAMEWORKS
 from adb.analysis.spots import Spot
 from adb.analysis.statistics import pairs_needed
 from adb.analysis.summary import Summary
 from adb.analysis.verdict import exit_status, worst_of
 from adb.errors import GATE_FAILED
 from adb.memory.deletions import ERASURES
+from adb.memory.frameworks import FRAMEWORKS
 from adb.report.naming import settings_in
 from adb.report.wording import OUTCOMES
 from adb.schemas.residue import FIXES
