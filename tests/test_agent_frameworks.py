@@ -122,6 +122,13 @@ def test_a_rewind_keeps_the_turns_that_came_after_the_deleted_one(memory):
     assert sql("SELECT DISTINCT len(kept_facts) FROM episodes") == [(4,)]
 
 
+@pytest.mark.parametrize("memory", ["adk"], indirect=True)
+def test_a_second_rewind_brings_no_deleted_turn_back(memory):
+    found = rows("scan", "--memory", memory, "--scenario=channels", "--pairs=1")
+    assert leaking(found) == {"api", "disk"}
+    assert left("place", "place LIKE 'search_memory%'") == []
+
+
 def notes(env=None, **tools):
     """The flags for tests/notes_server.py. A tool that is None is left out."""
     need("mcp")

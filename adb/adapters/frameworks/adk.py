@@ -5,6 +5,7 @@ ones again. Each conversation is a session.
 """
 
 import sqlite3
+import time
 from contextlib import closing
 from typing import Any
 
@@ -92,8 +93,12 @@ class Adk:
         record["deleted"] = True
         for id in list(turns)[list(turns).index(record_id) + 1 :]:
             # Under new ids, since a rewind goes back to the first event with its invocation's.
+            # And new times, since events are read in the order of time, and would be rewound too.
             new = {"invocation_id": Event.new_id()}
-            events = [each.model_copy(update=new | {"id": Event.new_id()}) for each in turns[id]]
+            events = [
+                each.model_copy(update=new | {"id": Event.new_id(), "timestamp": time.time()})
+                for each in turns[id]
+            ]
             await self._append(conversation_id, events)
             self._index.records[id] |= _ids(events)
         self._index.save()
