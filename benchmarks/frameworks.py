@@ -80,15 +80,16 @@ class System:
         self.pairs = self.steps["source", "plain"]["context"].pairs
 
     def outcome(self, deletion):
-        """The measures that fail, in any scenario."""
-        steps = [own for (kind, _), own in self.steps.items() if kind == deletion]
-        found = [
-            metric + "?" * ("failed" not in statuses)
-            for metric in (*LAYERS, "fingerprint", *OTHER_FAILURES)
-            if {"failed", "inconclusive"}
-            & (statuses := {own[metric].status for own in steps if metric in own})
-        ]
-        return (", ".join(found) or "nothing") if steps else ""
+        """The measures that fail in any scenario, and the scenarios that are in doubt."""
+        steps = {scenario: own for (kind, scenario), own in self.steps.items() if kind == deletion}
+        having = defaultdict(set)
+        for scenario, own in steps.items():
+            for metric, finding in own.items():
+                having[finding.status] |= {scenario, metric}
+        measures = (*LAYERS, "fingerprint", *OTHER_FAILURES)
+        found = ", ".join(each for each in measures if each in having["failed"]) or "nothing"
+        doubts = (f"; `{each}` is inconclusive" for each in steps if each in having["inconclusive"])
+        return found + "".join(doubts) if steps else ""
 
     def summary(self):
         marks = " †" * self.notes["own"] + " ‡" * bool(self.notes["scripted"])
@@ -149,7 +150,7 @@ def paragraph(text):
 
 def table(heading, lines):
     rows = (heading, ["---"] * len(heading), *lines)
-    return "".join(re.sub(r"\|  \|", "| |", f"| {' | '.join(cells)} |\n") for cells in rows)
+    return "".join(f"| {' | '.join(cells)} |\n".replace("|  ", "| ") for cells in rows)
 
 
 def pages(db):
@@ -163,14 +164,15 @@ def pages(db):
 
 def page(systems):
     rows = [row for each in systems for row in each.rows if row["metric"] in LAYERS]
-    clean, unscored = (sum(row[key] for row in rows) for key in ("clean", "unscored"))
+    clean = sum(row["clean"] for row in rows)
+    unscored = sum(row["unscored"] for row in rows if row["metric"] == "context")
     heading = ["System", "Usual deletion", *(f"`{kind}`" for kind in KINDS), "`purge`"]
     parts = [
         PAGE.read_text("utf-8").partition(MARK)[0] + MARK,
         table(heading, (each.summary() for each in systems)),
         paragraph(
-            f"Over all systems, scenarios and layers, clean worlds gave {clean} hits, and "
-            f"{unscored} pairs were unscored."
+            f"Over all systems, scenarios and layers, clean worlds gave {clean} hits. "
+            f"Unscored pairs: {unscored}."
         ),
         "## Each system\n",
         *(part for each in systems for part in each.section()),

@@ -221,7 +221,7 @@ def test_evidence_that_does_not_fit_is_left_out_and_named(tgi, monkeypatch, limi
     marks = re.findall('data-mark="(.*?)"', text)
     assert len(text.encode()) <= render.MAX_BYTES
     assert marks[0] == "leak"
-    assert set(marks) == {"leak", "none"}
+    assert set(marks) == {"leak", "none", "aside"}
     # The model says no compositional code, but it is given every part of those 50.
     assert f"left out are {200 - marks.count('leak')} marked “Leak”" in text
     assert "(150 of 200, by" in text

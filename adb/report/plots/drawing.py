@@ -176,7 +176,7 @@ def grids(panels: Sequence[Grid]) -> Figure:
         counts = [[panel.cells.get((row, column)) for column in panel.columns] for row in names]
         rates = [[each[0] / each[1] if each else float("nan") for each in row] for row in counts]
         # Pale, so that the counts also stand out when a dark page inverts the figure.
-        axes.pcolormesh(rates, cmap="Oranges", vmin=-0.05, vmax=3, edgecolors="white", linewidth=2)
+        axes.pcolormesh(rates, cmap="Oranges", vmin=-0.05, vmax=4, edgecolors="white", linewidth=2)
         for y, row in enumerate(counts):
             for x, each in enumerate(row):
                 said = f"{each[0]}/{each[1]}" if each else panel.missing
