@@ -47,7 +47,8 @@ def _parameters(launch: Launch) -> xllamacpp.CommonParams:
     params.n_ubatch = 64
     params.cache_prompt = True
     # Room for the few prefixes that take turns: each contract's, and a prompted policy's.
-    params.cache_ram_mib = 256
+    # On SmolLM3, mem0's prompt takes 600 MB more, and minutes to read again.
+    params.cache_ram_mib = 2048 if launch.model == SMOLLM3.repository else 256
     # An answer mostly copies the prompt or an earlier answer, and this drafter remembers both.
     kinds = xllamacpp.common_speculative_type
     params.speculative.types = [kinds.COMMON_SPECULATIVE_TYPE_NGRAM_MOD]
