@@ -1,3 +1,4 @@
+import signal
 import uuid
 
 import pytest
@@ -18,6 +19,10 @@ SLOW = {
     *("coverage", "proxy", "secrets", "service", "store", "verdict", "verify", "grouping"),
     *("postgres", "redis", "search", "purges", "agent_frameworks", "graph_frameworks", "own_setup"),
 }
+
+# A background job ignores Ctrl-C, and so would each process that a test interrupts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

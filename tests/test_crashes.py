@@ -64,7 +64,7 @@ def test_a_full_disk_is_one_message_and_loses_no_stored_reply(start, expected):
             resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (room, room))
             release.set()
             printed, said = process.communicate()
-        assert (process.returncode, printed, said.count("\nError: ")) == (3, "", 1), said
+        assert (process.returncode, printed, f"\n{said}".count("\nError: ")) == (3, "", 1), said
         assert "File too large" in said
         assert "Traceback" not in said
     assert len(server.chats) > 20

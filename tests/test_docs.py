@@ -62,7 +62,7 @@ def follow(page):
             adapter.write_text(adapter.read_text() + textwrap.indent(f"\n{block}", "    "))
         for command, status in re.findall(r"^adb (.*?)(?: +# exits (\d)| > .*)?$", block, re.M):
             brief = BRIEFLY if command.startswith("verify") else ()
-            printed.append(run(*shlex.split(command), *brief, status=int(status or 0)).stdout)
+            printed.append(run(*shlex.split(command), *brief, status=int(status or 0)).output)
     return printed
 
 

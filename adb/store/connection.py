@@ -165,4 +165,5 @@ def literal(path: Path) -> str:
 
 
 def first_line(error: Exception) -> str:
-    return str(error).partition("\n")[0]
+    """Of the cause, which comes second when the checkpoint of a DETACH fails."""
+    return str(error).split("during DETACH failed.")[-1].lstrip().partition("\n")[0]
