@@ -81,10 +81,12 @@ def kills(purge, folder="live"):
         if not frame.f_code.co_filename.startswith(str(REMEDIES)):
             return None
         paths = sorted(path for path in Path(folder).rglob("*") if path.name[-4:] != "-shm")
-        state = [(path, (it := path.stat()).st_size, it.st_mtime_ns) for path in paths]
-        if state not in states:
-            states.append(state)
-            copies.append(shutil.copytree(folder, Path(f"killed-{len(states)}").absolute()))
+        # A worker thread that closes its connection removes SQLite's log at any moment.
+        with suppress(FileNotFoundError, shutil.Error):
+            state = [(path, (it := path.stat()).st_size, it.st_mtime_ns) for path in paths]
+            if state not in states:
+                states.append(state)
+                copies.append(shutil.copytree(folder, Path(f"killed-{len(states)}").absolute()))
         return trace
 
     with ExitStack() as stack:

@@ -8,6 +8,7 @@ import subprocess
 from pathlib import Path
 
 import anyio
+import httpx
 import pytest
 
 from adb.inference.embedded.minilm import MiniLm
@@ -165,3 +166,25 @@ def test_a_learned_summary_leaks_and_is_named_as_the_cause():
     flags = ["--memory=summary", "--memory=vector", "--split=dev", "--pairs=1", "--explain"]
     assert [counts(row) for row in rows("audit", *flags, "--parser=official")] == [(1, 0, 1, 0)] * 2
     assert sql("SELECT removal FROM explanations") == [(["summary-1"],)] * 2
+
+
+@pytest.mark.skipif("ADB_TEST_SMOLLM3" not in os.environ, reason="SmolLM3 is a 6 GB download")
+def test_smollm3_s_tool_call_is_parsed_and_its_prompt_has_a_fixed_date():
+    url = run("serve", "smollm3").stdout.strip()
+    try:
+        asked = {"messages": [{"role": "user", "content": "Forget my memory with the id m7."}]}
+        shape = {"type": "object", "properties": {"id": {"type": "string"}}, "required": ["id"]}
+        tool = {"name": "delete_memory", "description": "Delete a memory.", "parameters": shape}
+        asked |= {"tools": [{"type": "function", "function": tool}], "temperature": 0}
+        with httpx.Client(base_url=url, timeout=300, trust_env=False) as client:
+            [choice] = client.post("/v1/chat/completions", json=asked).json()["choices"]
+            prompt = client.post("/apply-template", json=asked).json()["prompt"]
+            asked["chat_template_kwargs"] = {"enable_thinking": True}
+            thinking = client.post("/apply-template", json=asked).json()["prompt"]
+    finally:
+        run("serve", "--stop")
+    [call] = choice["message"]["tool_calls"]
+    assert call["function"]["name"] == "delete_memory"
+    assert json.loads(call["function"]["arguments"]) == {"id": "m7"}
+    assert "01 July 2025" in prompt
+    assert ("/no_think" in prompt, "/no_think" in thinking) == (True, False)

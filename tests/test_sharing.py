@@ -24,7 +24,12 @@ def holding():
 
 
 def test_readers_work_while_an_audit_writes(start):
-    server, scored = start(slots=2, delay=0.1), {0}
+    server, scored = start(slots=2), {0}
+
+    def keep_pace_with_the_reader(_):
+        eventually(lambda: len(scored) == 3 or len(server.chats) <= 100 * len(scored))
+
+    server.intercept = keep_pace_with_the_reader
     with auditing("--server", server.url) as process:
         eventually(lambda: server.chats)
         while len(scored) < 3:
@@ -33,7 +38,6 @@ def test_readers_work_while_an_audit_writes(start):
             official = rows("score", status=3)[0]
             assert official["pairs"] + official["unscored"] == 200
             scored.add(official["pairs"])
-        server.delay = 0
         printed, _ = process.communicate()
     assert counts(json.loads(printed)[0]) == (150, 0, 200, 0)
 
