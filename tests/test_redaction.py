@@ -97,7 +97,11 @@ def test_no_six_characters_in_a_row_survive(secret, encodings, data):
         ("Иван Петров", f"is {anyascii('Иван Петров')}.", "is [part]."),
         ("王", "Mr Wang has a twang", "Mr [part] has a twang"),
         ("霧島花子", base64.b64encode("霧島花子".encode("utf-16")).decode(), "[part]"),
-        (CARD, f"a {base64.b64encode(gzip.compress(CARD.encode() * 9)).decode()} b", "a [part] b"),
+        (
+            CARD,
+            f"a {base64.b64encode(gzip.compress(CARD.encode() * 9, mtime=0)).decode()} b",
+            "a [part] b",
+        ),
         (CARD, CARD.encode().hex(" "), "[part]"),
     ],
 )
