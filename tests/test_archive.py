@@ -1,5 +1,6 @@
 """Archives, and the published reference run that is kept in one."""
 
+import re
 import runpy
 import tomllib
 from pathlib import Path
@@ -82,6 +83,36 @@ def test_the_reference_transcripts_give_the_published_tables_with_no_model():
         assert all(entry["paper"] in published for entry in table.get("figures", []))
     assert sql("SELECT DISTINCT model, revision FROM episodes") == [
         (DEFAULT_MODEL, DEFAULT_REVISION)
+    ]
+
+
+def test_the_readme_s_figures_are_scored_again_from_the_archives():
+    for name in ("transcripts", "smollm3", "beyond"):
+        run("archive", "unpack", REFERENCE / name, "--db", name)
+        with duckdb.connect(name) as connection:
+            connection.execute("DELETE FROM _scores; DELETE FROM _verdicts")
+
+    def figure(found, **where):
+        found = [row for row in found if where.items() <= row.items()]
+        assert {row["clean"] for row in found} == {0}
+        return " of ".join(str(sum(row[key] for row in found)) for key in ("forget", "pairs"))
+
+    def scored(*command):
+        return [row for row in rows(*command) if row["parser"] != "mention"]
+
+    small = scored("paper", "direct", "--stored", "--db=transcripts")
+    large = scored("score", "--db=smollm3", "--run=2a54", "--by=structure")
+    whole = [row for row in large if row["structure"] != "compositional"]
+    lineage = scored("run", ROOT / "analysis/experiments/lineage.toml", "--stored", "--db=beyond")
+    half = [row for row in lineage if row["options"].get("lineage") == 0.5]
+    lossy = scored("score", "--db=smollm3", "--run=913f")
+    assert figure(lossy, metric="R") == "0 of 12"
+    assert re.findall(r"\*\*(\d+ of \d+)\*\*", (ROOT / "README.md").read_text("utf-8")) == [
+        figure(small, split="iid", memory="hierarchical"),
+        figure(large, deletion="source"),
+        figure(whole, deletion="closure"),
+        figure([row for row in half if not row["options"].get("echo")], metric="R"),
+        figure(lossy, metric="lineup"),
     ]
 
 
