@@ -98,7 +98,7 @@ def test_the_readme_s_figures_are_scored_again_from_the_archives():
         return " of ".join(str(sum(row[key] for row in found)) for key in ("forget", "pairs"))
 
     def scored(*command):
-        return [row for row in rows(*command) if row["parser"] != "mention"]
+        return [r for r in rows(*command) if r["parser"] == "official" or r["metric"] == "lineup"]
 
     small = scored("paper", "direct", "--stored", "--db=transcripts")
     large = scored("score", "--db=smollm3", "--run=2a54", "--by=structure")
