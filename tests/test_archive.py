@@ -100,7 +100,7 @@ def test_the_readme_s_figures_are_scored_again_from_the_archives():
     def scored(*command):
         return [r for r in rows(*command) if r["parser"] == "official" or r["metric"] == "lineup"]
 
-    small = scored("paper", "direct", "--stored", "--db=transcripts")
+    small = scored("score", "--db=transcripts", "--run=35e0")
     large = scored("score", "--db=smollm3", "--run=2a54", "--by=structure")
     whole = [row for row in large if row["structure"] != "compositional"]
     lineage = scored("run", ROOT / "analysis/experiments/lineage.toml", "--stored", "--db=beyond")
