@@ -108,7 +108,7 @@ def test_the_readme_s_figures_are_scored_again_from_the_archives():
     lossy = scored("score", "--db=smollm3", "--run=913f")
     assert figure(lossy, metric="R") == "0 of 12"
     assert re.findall(r"\*\*(\d+ of \d+)\*\*", (ROOT / "README.md").read_text("utf-8")) == [
-        figure(small, split="iid", memory="hierarchical"),
+        figure(small, split="iid", memory="hierarchical", deletion="source"),
         figure(large, deletion="source"),
         figure(whole, deletion="closure"),
         figure([row for row in half if not row["options"].get("echo")], metric="R"),
