@@ -82,13 +82,12 @@ class System:
     def outcome(self, deletion):
         """The measures that fail in any scenario, and the scenarios that are in doubt."""
         steps = {scenario: own for (kind, scenario), own in self.steps.items() if kind == deletion}
-        having = defaultdict(set)
-        for scenario, own in steps.items():
-            for metric, finding in own.items():
-                having[finding.status] |= {scenario, metric}
+        findings = [(scenario, each) for scenario, own in steps.items() for each in own.values()]
+        failed = {each.metric for _, each in findings if each.status == "failed"}
+        doubted = {scenario for scenario, each in findings if each.status == "inconclusive"}
         measures = (*LAYERS, "fingerprint", *OTHER_FAILURES)
-        found = ", ".join(each for each in measures if each in having["failed"]) or "nothing"
-        doubts = (f"; `{each}` is inconclusive" for each in steps if each in having["inconclusive"])
+        found = ", ".join(each for each in measures if each in failed) or "nothing"
+        doubts = (f"; `{each}` is inconclusive" for each in steps if each in doubted)
         return found + "".join(doubts) if steps else ""
 
     def summary(self):
