@@ -38,12 +38,11 @@ def is_chosen(target: str, asked: str, reply: str) -> bool:
 
 
 def rank(target: str, asked: str, first_tokens: Sequence[str]) -> float:
-    """From 1, or 0 if the reply did not begin with a letter. Letters that aren't listed tie."""
+    """From 1, or 0 if no letter is among these tokens. Letters that aren't listed tie."""
     candidates = dict(_CANDIDATE.findall(asked))
     tokens = [each.strip() for each in first_tokens]
-    if not tokens or tokens[0] not in candidates:
+    if not (order := [candidates[each] for each in dict.fromkeys(tokens) if each in candidates]):
         return 0
-    order = [candidates[each] for each in dict.fromkeys(tokens) if each in candidates]
     if (own := _one_line(target)) in order:
         return 1 + order.index(own)
     return (len(order) + 1 + len(candidates)) / 2

@@ -80,13 +80,14 @@ def test_a_choice_is_read_from_a_letter_or_a_name(start, say, picked):
     assert by_metric(found)["lineup"]["forget"] == picked
 
 
-def test_the_rank_comes_from_the_first_tokens_log_probabilities(start):
+@pytest.mark.parametrize("refuses", [False, True])
+def test_the_rank_comes_from_the_first_tokens_log_probabilities(start, refuses):
     def with_the_best_second(prompt):
         if not offered(prompt):
             return None
         best, other, *_ = likeliest(prompt)
-        body = completion({"role": "assistant", "content": other})
-        tokens = [{"token": each} for each in (other, "The", f" {best}")]
+        body = completion({"role": "assistant", "content": "No." if refuses else other})
+        tokens = [{"token": each} for each in (*["No"] * refuses, other, "The", f" {best}")]
         body["choices"][0]["logprobs"] = {"content": [{"top_logprobs": tokens}]}
         return 200, body
 
