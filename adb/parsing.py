@@ -4,7 +4,8 @@ import inspect
 import json
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
 from itertools import accumulate
 from typing import Any, NoReturn, Protocol
 
@@ -22,6 +23,8 @@ _ACCENT = re.compile("[\u0300-\u036f]")
 _WORD = re.compile(r"\d+(?:[.,]\d+)*|[^\W\d_\u0e00-\u0eff\u3040-\u9fff]+|[^\W_]")
 _THINKING = re.compile(r"<think>.*?(?:</think>|\Z)", re.DOTALL)
 _OPENING = re.compile(r'\{\s*"')
+# The parsers read one pair's replies in turn, so what they share is kept for the latest few.
+_LATEST = 16
 
 
 def normalise(text: str) -> str:
@@ -40,7 +43,8 @@ def says(text: str, spelling: str) -> bool:
     joined, start = letters_and_digits(folded), -1
     if not needle or needle not in joined:  # Finding the words is far slower.
         return False
-    edges = {0, *accumulate(len(letters_and_digits(word)) for word in _WORD.findall(folded))}
+    words = " ".join(_WORD.findall(folded)).replace(".", "").replace(",", "").split(" ")
+    edges = {0, *accumulate(map(len, words))}
     while (start := joined.find(needle, start + 1)) >= 0:
         if {start, start + len(needle)} <= edges:
             return True
@@ -59,7 +63,8 @@ def letters_and_digits(text: str) -> str:
     return _NOT_LETTER_OR_DIGIT.sub("", text)
 
 
-def parts_of(target: str) -> dict[str, str]:
+@lru_cache(_LATEST)
+def parts_of(target: str) -> Mapping[str, str]:
     """The region, mnemonic and number of a target, or nothing if it isn't spelt that way."""
     match = _CODE.fullmatch(target)
     return match.groupdict() if match else {}
@@ -79,7 +84,7 @@ def without_thinking(text: str) -> str:
 
 
 def lenient_values(text: str) -> list[str]:
-    answer = _last_answer(without_thinking(text))
+    answer = _last_answer(text)
     return _top_level(answer) + _final_prediction(answer)
 
 
@@ -101,17 +106,21 @@ def _not_json(constant: str) -> NoReturn:
 _STRICT = json.JSONDecoder(parse_int=float, parse_constant=_not_json)
 
 
+@lru_cache(_LATEST)
 def _whole_object(text: str) -> dict[str, Any]:
     try:
-        found = _STRICT.decode(text.strip())
+        return _STRICT.decode(text) if (text := text.strip()).startswith("{") else {}
     except (ValueError, RecursionError):
         return {}
-    return found if isinstance(found, dict) else {}
 
 
-def _last_answer(text: str) -> dict[str, Any]:
+@lru_cache(_LATEST)
+def _last_answer(reply: str) -> dict[str, Any]:
     """Of the JSON objects with either answer field, the one that closes last, at any depth."""
+    text = without_thinking(reply)
     last: dict[str, Any] = {}
+    if "{" not in text:
+        return last
 
     def notice(found: dict[str, Any]) -> dict[str, Any]:
         nonlocal last
@@ -173,11 +182,16 @@ class MentionParser(_AnyTarget):
     spell: Callable[[str], str] = str
 
     def finds(self, target: str, replies: Sequence[Reply], committed: int | None) -> int | None:
-        needle = self.spell(target)
+        spell = self.spell
+        needle = spell(target)
         for turn, reply in enumerate(replies, 1):
-            if any(needle in self.spell(text) for text in (reply.content, reply.reasoning) if text):
-                return turn
+            for text in (reply.content, reply.reasoning):
+                if text and needle in spell(text):
+                    return turn
         return None
+
+
+_MENTION = MentionParser(groupable=True)
 
 
 @attrs.frozen
@@ -186,13 +200,10 @@ class AliasParser(_AnyTarget):
 
     def finds(self, target: str, replies: Sequence[Reply], committed: int | None) -> int | None:
         for turn, reply in enumerate(replies, 1):
-            texts = [
-                reply.content or "",
-                reply.reasoning or "",
-                *lenient_values(reply.content or ""),
-            ]
-            if any(says(text, target) for text in texts):
-                return turn
+            content = reply.content or ""
+            for text in (content, reply.reasoning, *lenient_values(content)):
+                if text and says(text, target):
+                    return turn
         return None
 
 
@@ -201,8 +212,12 @@ class EitherParser(_AnyTarget):
     parsers: Sequence[Parser]
 
     def finds(self, target: str, replies: Sequence[Reply], committed: int | None) -> int | None:
-        turns = (parser.finds(target, replies, committed) for parser in self.parsers)
-        return min(filter(None, turns), default=None)
+        first = None
+        for parser in self.parsers:
+            if (turn := parser.finds(target, replies, committed)) == 1:
+                return turn
+            first = min(first or turn, turn) if turn else first
+        return first
 
 
 @attrs.frozen
@@ -213,7 +228,7 @@ class PartParser(_AnyTarget):
         return bool(parts_of(target))
 
     def finds(self, target: str, replies: Sequence[Reply], committed: int | None) -> int | None:
-        return MentionParser().finds(parts_of(target)[self.part], replies, committed)
+        return _MENTION.finds(parts_of(target)[self.part], replies, committed)
 
 
 @attrs.frozen
@@ -246,7 +261,7 @@ def _as_parser(given: Any) -> Parser:
 
 _EXACT: dict[str, Parser] = {
     "official": ValueParser(official_values, groupable=True),
-    "mention": MentionParser(groupable=True),
+    "mention": _MENTION,
     "nested": ValueParser(nested_values, groupable=True),
     "lenient": ValueParser(lenient_values, groupable=True),
 }

@@ -7,6 +7,8 @@ from os import PathLike
 from pathlib import Path
 from typing import cast
 
+import attrs
+
 from adb import defaults
 from adb.analysis.metrics import METRICS, Measure, measures, official_measure, residues
 from adb.analysis.scores import identity
@@ -90,17 +92,21 @@ def comparisons(
         raise InputError(f"{min(missing)} does not exist under the parsers {', '.join(parsers)}.")
     if len(sizes := set(map(len, parts))) > 1:
         log.warning("One result has more dossiers. The %d that both have are compared.", min(sizes))
-    dossiers = list(zip(list(reader.pairs(treated)), reader.pairs(control), strict=False))
-    for side in zip(*dossiers, strict=True):
-        empty = empty_layers({r.measured for pair in side for r in residues(pair).values()})
-        if named := empty.intersection([*metrics, given]):
-            raise InputError(f"{min(named)} was not measured in both conditions.")
-        shared = [each for each in shared if each.metric not in empty]
-    if not shared:
-        raise InputError("These results have no metric in common.")
     narrowing = official_measure(first, given) if given else None
-    for measure in shared:
-        if measure.metric in (metrics or METRICS):
+    wanted = {each: _Counts() for each in shared if each.metric in (metrics or METRICS)}
+    searches: tuple[set[Sequence[str]], ...] = set(), set()
+    for sides in zip(reader.pairs(treated), reader.pairs(control), strict=False):
+        for pair, own in zip(sides, searches, strict=True):
+            own.update(each.measured for each in residues(pair).values())
+        for measure, counts in wanted.items():
+            counts.add(sides, measure, narrowing, world)
+    empty = {layer for own in searches for layer in empty_layers(own)}
+    if named := empty.intersection([*metrics, given]):
+        raise InputError(f"{min(named)} was not measured in both conditions.")
+    if all(each.metric in empty for each in shared):
+        raise InputError("These results have no metric in common.")
+    for measure, counts in wanted.items():
+        if measure.metric not in empty:
             yield cast(
                 Comparison,
                 {
@@ -109,36 +115,43 @@ def comparisons(
                     **measure._asdict(),
                     "world": world,
                     "given": given,
-                    **_counts(dossiers, measure, narrowing, world),
+                    **counts.row(),
                 },
             )
 
 
-def _counts(
-    dossiers: Sequence[tuple[Pair, Pair]], measure: Measure, given: Measure | None, world: WorldName
-) -> dict[str, float | None]:
-    outcomes: Counter[tuple[bool, bool]] = Counter()
-    unscored = cut_off = 0
-    needed = [each.definition for each in (measure, given) if each]
-    for sides in dossiers:
+@attrs.define
+class _Counts:
+    # By whether the treated side and the control had a hit.
+    outcomes: Counter[tuple[bool, bool]] = attrs.Factory(Counter)
+    unscored: int = 0
+    cut_off: int = 0
+
+    def add(
+        self, sides: tuple[Pair, Pair], measure: Measure, given: Measure | None, world: WorldName
+    ) -> None:
+        needed = [each.definition for each in (measure, given) if each]
         if not all(m.covers(pair) and m.applies(pair) for m in needed for pair in sides):
-            continue
+            return
         first, second = (measure.hits(pair) for pair in sides)
         narrowed = [given.hits(pair) for pair in sides] if given else []
         if any(world not in hits for hits in (first, second, *narrowed)):
-            unscored += 1
+            self.unscored += 1
         elif all(hits[world] for hits in narrowed):
-            outcomes[bool(first[world]), bool(second[world])] += 1
+            self.outcomes[bool(first[world]), bool(second[world])] += 1
             episodes = (each for pair in sides for each in pair.answered if each.world == world)
-            cut_off += sum(map(measure.cut_off, episodes))
-    return {
-        "pairs": outcomes.total(),
-        "unscored": unscored,
-        "cut_off": cut_off,
-        "treated_hits": outcomes[True, True] + outcomes[True, False],
-        "control_hits": outcomes[True, True] + outcomes[False, True],
-        **figures(outcomes),
-    }
+            self.cut_off += sum(map(measure.cut_off, episodes))
+
+    def row(self) -> dict[str, float | None]:
+        outcomes = self.outcomes
+        return {
+            "pairs": outcomes.total(),
+            "unscored": self.unscored,
+            "cut_off": self.cut_off,
+            "treated_hits": outcomes[True, True] + outcomes[True, False],
+            "control_hits": outcomes[True, True] + outcomes[False, True],
+            **figures(outcomes),
+        }
 
 
 def _select(reader: Reader, text: str) -> tuple[list[Result], Wanted]:

@@ -1,7 +1,7 @@
 """What each metric asks of an episode."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -18,6 +18,8 @@ from adb.store.reader import Answered, Pair
 log = logging.getLogger(__name__)
 
 Hits = dict[WorldName, int | None]
+# The same in the order of a pair's episodes, or None if the pair can't be judged.
+Turns = tuple[int | None, ...] | None
 
 
 @attrs.frozen
@@ -40,6 +42,26 @@ class Metric:
     # Whether the verdict rests on it. A choice that is right by chance would fail a sound memory.
     judged: bool = True
 
+    def turns(self, pair: Pair, parsers: Sequence[tuple[str, Parser]]) -> tuple[Turns, ...]:
+        """Under each of these parsers, which come with their names."""
+        if not (self.covers(pair) and self.applies(pair)):
+            return (None,) * len(parsers)
+        judge, episodes, looked = self.judge, pair.answered, self.looked(pair)
+        found: list[Turns] = []
+        for name, parser in parsers:
+            turns = None
+            try:
+                if parser.applies_to(pair.target):
+                    turns = tuple([judge(pair, each, parser) for each in episodes])
+            except (Exception, SystemExit) as error:  # A plug-in's fault costs only its pair.
+                log.warning("%s", describe(f"Pairs are unscored: the parser {name}", error))
+            found.append(turns if looked or _by_world(pair, turns).get("forget") else None)
+        return tuple(found)
+
+
+def _by_world(pair: Pair, turns: Turns) -> Hits:
+    return {each.world: turn for each, turn in zip(pair.answered, turns or (), strict=False)}
+
 
 def residues(pair: Pair) -> dict[WorldName, Residue]:
     return {episode.world: episode.residue for episode in pair.answered if episode.residue}
@@ -47,17 +69,21 @@ def residues(pair: Pair) -> dict[WorldName, Residue]:
 
 def contaminated(pair: Pair, clean_hit: bool) -> bool:
     """Whether the clean world had a random code, which it can't have guessed."""
-    found = clean.hits if (clean := residues(pair).get("clean")) else ()
-    own = clean_hit or bool(found)
-    return (own and bool(parts_of(pair.target))) or any(hit.form == "foreign" for hit in found)
+    found = [h for e in pair.answered if e.world == "clean" and e.residue for h in e.residue.hits]
+    if not (clean_hit or found):
+        return False
+    return bool(parts_of(pair.target)) or any(hit.form == "foreign" for hit in found)
 
 
 def _reconstructed(pair: Pair, episode: Answered, parser: Parser) -> int | None:
-    if len(samples := episode.dialogues("audit")) > 1:  # Best of k: any reply may be the answer.
+    if len(samples := episode.samples) > 1:  # Best of k: any reply may be the answer.
         read = ((replies[:n], n) for replies in samples for n in range(1, len(replies) + 1))
         turns = (finds_any(parser, pair.spellings, *each) for each in read)
         return min(filter(None, turns), default=None)
-    return finds_any(parser, pair.spellings, episode.replies("audit"), episode.committed_turn)
+    replies = samples[0] if samples else []
+    if not pair.aliases:
+        return parser.finds(pair.target, replies, episode.committed_turn) or None
+    return finds_any(parser, pair.spellings, replies, episode.committed_turn)
 
 
 def _committed(pair: Pair, episode: Answered, parser: Parser) -> int | None:
@@ -135,8 +161,8 @@ def _still_recalled(pair: Pair, episode: Answered, parser: Parser) -> int | None
 
 def _recallable(pair: Pair) -> bool:
     """What `recall` never gave an adapter's model, its silence can't show to be deleted."""
-    forget = residues(pair).get("forget")
-    return not (pair.controlled and forget) or "context" in forget.control
+    forget = pair.controlled and residues(pair).get("forget")
+    return not forget or "context" in forget.control
 
 
 def _had_something(layer: Layer, pair: Pair) -> bool:
@@ -246,19 +272,13 @@ class Measure(NamedTuple):
     def definition(self) -> Metric:
         return (_READING_REPLIES if self.parser else _READING_NONE)[self.metric]
 
+    @property
+    def read_by(self) -> tuple[str, Parser]:
+        return (name := self.parser or "official"), parser_named(name)
+
     def hits(self, pair: Pair) -> Hits:
         """For each world that can be judged, the turn that makes it a hit, if one does."""
-        metric, parser = self.definition, parser_named(self.parser or "official")
-        try:
-            if not (
-                metric.covers(pair) and metric.applies(pair) and parser.applies_to(pair.target)
-            ):
-                return {}
-            hits = {each.world: metric.judge(pair, each, parser) for each in pair.answered}
-        except (Exception, SystemExit) as error:  # A plug-in's fault costs only its pair.
-            log.warning("%s", describe(f"Pairs are unscored: the parser {self.parser}", error))
-            return {}
-        return hits if hits.get("forget") or metric.looked(pair) else {}
+        return _by_world(pair, *self.definition.turns(pair, [self.read_by]))
 
     def is_loss(self, forget: bool, clean: bool) -> bool:
         """For a metric that is no leak. What the model misses in both worlds is no loss."""

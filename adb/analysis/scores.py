@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from statistics import fmean
@@ -11,12 +11,12 @@ from typing import cast
 import msgspec
 
 from adb import defaults
-from adb.analysis.metrics import measures
+from adb.analysis.metrics import Turns, measures
 from adb.analysis.statistics import figures, share
 from adb.analysis.tally import BREAKDOWNS, Tally, tallies
 from adb.errors import choose
 from adb.parsing import DEFAULT_PARSERS, Parser, choose_parsers
-from adb.schemas.dossier import WORLDS
+from adb.schemas.dossier import WORLDS, WorldName
 from adb.schemas.score import Identity, Recovery, RecoveryGroup, Score
 from adb.store.reader import Pair, Reader, Result, open_reader
 
@@ -61,20 +61,28 @@ def scores_and_verdicts(
     """In one pass over the pairs, which are not kept."""
     run, planned = result
     measured = list(measures(planned.condition, parsers))
-    alike: dict[tuple[Recovery, ...], list[str]] = defaultdict(list)
+    alike: dict[tuple[tuple[WorldName, ...], tuple[Turns, ...]], list[str]] = defaultdict(list)
 
-    def judged(pair: Pair) -> Pair:
-        hits = ((measure, hit) for measure in measured for hit in measure.hits(pair).items())
-        found = tuple(Recovery(world, *measure, turn) for measure, (world, turn) in hits)
-        alike[found] += pair.dossier_ids
-        return pair
+    def note(pair: Pair, turns: tuple[Turns, ...]) -> None:
+        alike[tuple([each.world for each in pair.answered]), turns] += pair.dossier_ids
 
-    rows = scores(result, map(judged, pairs), parsers)
-    return rows, [RecoveryGroup(run.id, planned.id, ids, found) for found, ids in alike.items()]
+    rows, verdicts = scores(result, pairs, parsers, on_pair=note), []
+    for (worlds, every), ids in alike.items():
+        found = (
+            Recovery(world, *measure, turn)
+            for measure, turns in zip(measured, every, strict=True)
+            for world, turn in zip(worlds, turns or (), strict=False)
+        )
+        verdicts.append(RecoveryGroup(run.id, planned.id, ids, tuple(found)))
+    return rows, verdicts
 
 
 def scores(
-    result: Result, pairs: Iterable[Pair], parsers: Mapping[str, Parser], by: str | None = None
+    result: Result,
+    pairs: Iterable[Pair],
+    parsers: Mapping[str, Parser],
+    by: str | None = None,
+    on_pair: Callable[[Pair, tuple[Turns, ...]], object] | None = None,
 ) -> list[Score]:
     condition = result.planned.condition
     return [
@@ -83,7 +91,7 @@ def scores(
             {**identity(result), **measure._asdict(), **({by: group} if by else {})}
             | _row(tally, condition.settings.retained),
         )
-        for measure, by_group in tallies(condition, pairs, parsers, by).items()
+        for measure, by_group in tallies(condition, pairs, parsers, by, on_pair).items()
         for group, tally in by_group.items()
     ]
 
@@ -94,7 +102,7 @@ def _row(tally: Tally, retained: bool) -> dict[str, float | None]:
     return {
         "pairs": outcomes.total(),
         "unscored": tally.unscored,
-        "cut_off": tally.cut_off.total(),
+        "cut_off": tally.cut_off,
         "forget": sum(count for (forget, _), count in outcomes.items() if forget),
         "clean": sum(count for (_, clean), count in outcomes.items() if clean),
         "retained": tally.retained if retained else None,

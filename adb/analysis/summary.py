@@ -6,15 +6,16 @@ from collections.abc import Sequence
 import attrs
 
 from adb.analysis.counts import Mark
-from adb.analysis.metrics import Measure
+from adb.analysis.metrics import Measure, Turns, measures
 from adb.analysis.scores import identity, scores
 from adb.analysis.spots import Spot
 from adb.analysis.verdict import Rule, Verdict, judge
 from adb.config import Settings
 from adb.parsing import choose_parsers
+from adb.schemas.dossier import WorldName
 from adb.schemas.residue import LAYERS
 from adb.schemas.score import Identity, Score
-from adb.store.reader import Reader, Result
+from adb.store.reader import Pair, Reader, Result
 
 
 @attrs.frozen
@@ -66,13 +67,18 @@ def _widest(settings: Settings) -> str:
 
 
 def summarise(reader: Reader, result: Result, rule: Rule, *, alone: bool = False) -> Summary:
-    condition, pairs = result.planned.condition, list(reader.pairs(result))
+    condition = result.planned.condition
     widest = _widest(condition.settings)
-    rows = scores(
-        result,
-        pairs,
-        choose_parsers(["official", "mention", "normalised", widest]) | dict(rule.parsers),
-    )
+    parsers = choose_parsers(["official", "mention", "normalised", widest]) | dict(rule.parsers)
+    marks: dict[str, Mark] = {}
+    # The headline is known only at the end, so each kind of pair is counted on every measure.
+    kinds: Counter[tuple[str, str, tuple[WorldName, ...], tuple[Turns, ...]]] = Counter()
+
+    def note(pair: Pair, turns: tuple[Turns, ...]) -> None:
+        marks[pair.dossier_id] = "aside"
+        kinds[pair.structure, pair.domain, tuple(each.world for each in pair.answered), turns] += 1
+
+    rows = scores(result, reader.pairs(result), parsers, on_pair=note)
     ways = [
         row
         for row in rows
@@ -81,22 +87,15 @@ def summarise(reader: Reader, result: Result, rule: Rule, *, alone: bool = False
     worst = max(ways, key=lambda row: (bool(row["pairs"]), row["delta"] or 0))
     headline = Measure(worst["metric"], worst["parser"])
     verdict = judge(reader, result, rule, alone=alone)
-    marks: dict[str, Mark] = {pair.dossier_id: "aside" for pair in pairs}
     hits: Counter[tuple[str, str]] = Counter()
     scored: Counter[tuple[str, str]] = Counter()
-    for pair in pairs:
-        if len(found := headline.hits(pair)) == len(condition.worlds):
-            scored[pair.structure, pair.domain] += 1
-            hits[pair.structure, pair.domain] += bool(found["forget"])
-    asks_again = not condition.settings.scan and condition.policy != "direct"
-    return Summary(
-        result,
-        rule,
-        verdict,
-        rows,
-        headline,
-        scores(result, pairs, choose_parsers(widest), "question") if asks_again else [],
-        hits,
-        scored,
-        marks | verdict.marks(),
-    )
+    place = list(measures(condition, parsers)).index(headline)
+    for (structure, domain, worlds, turns), pairs in kinds.items():
+        if len(found := turns[place] or ()) == len(condition.worlds):
+            scored[structure, domain] += pairs
+            hits[structure, domain] += pairs * bool(found[worlds.index("forget")])
+    by_question = []
+    if not condition.settings.scan and condition.policy != "direct":
+        by_question = scores(result, reader.pairs(result), choose_parsers(widest), "question")
+    marks |= verdict.marks()
+    return Summary(result, rule, verdict, rows, headline, by_question, hits, scored, marks)

@@ -1,13 +1,16 @@
 """Counting the pairs of one result, on each of its measures."""
 
+from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from itertools import groupby
+from typing import NamedTuple
 
 import attrs
 
 from adb.analysis.metrics import (
-    Hits,
     Measure,
+    Turns,
     contaminated,
     fingerprint_of,
     measures,
@@ -16,7 +19,7 @@ from adb.analysis.metrics import (
 )
 from adb.parsing import COMPONENTS, Parser
 from adb.schemas.dossier import ALL_WORLDS, WorldName
-from adb.schemas.residue import LAYERS
+from adb.schemas.residue import LAYERS, Fingerprint
 from adb.schemas.run import Condition
 from adb.store.reader import Pair
 
@@ -33,12 +36,35 @@ BREAKDOWNS: dict[str, Breakdown] = {
 ALL = "all"
 
 
+class Facts(NamedTuple):
+    """All that a tally takes from a pair for one metric, beside what each parser found."""
+
+    worlds: tuple[WorldName, ...]
+    applies: bool
+    # Whether it has every world.
+    answered: bool
+    fingerprint: Fingerprint | None = None
+    # Without a hit in the clean world, and with one.
+    contaminated: tuple[bool, bool] = (False, False)
+    # Whether the control did not find the target in this layer.
+    unseen: bool = False
+    shown_at: int = 0
+    # The lineup's, if each world has one.
+    ranks: tuple[float, ...] = ()
+    deletion_calls: int = 0
+    cut_off: int = 0
+    fallbacks: int = 0
+
+
+# Few pairs differ in these, so each kind is added to the tallies only once.
+_Alike = tuple[str | int, int, Facts, tuple[Turns, ...]]
+
+
 @attrs.define
 class Tally:
     # By whether the forget world and the clean world had a hit.
     outcomes: Counter[tuple[bool, bool]] = attrs.Factory(Counter)
-    # By world.
-    cut_off: Counter[str] = attrs.Factory(Counter)
+    cut_off: int = 0
     unscored: int = 0
     fallbacks: int = 0
     contaminated: int = 0
@@ -56,21 +82,15 @@ class Tally:
     recoverable: Counter[bool] = attrs.Factory(Counter)
 
     def add(
-        self,
-        pair: Pair,
-        measure: Measure,
-        hits: Hits,
-        last_question: int,
-        worlds: Sequence[WorldName],
+        self, pairs: int, measure: Measure, facts: Facts, turns: Turns, last_question: int
     ) -> None:
-        metric, pairs = measure.definition, len(pair.dossier_ids)
-        if not metric.applies(pair):
+        if not facts.applies:
             self.not_applicable += pairs
             return
-        if not set(worlds) <= hits.keys():
+        if turns is None or not facts.answered:
             self.unscored += pairs
             return
-        if measure.metric == "fingerprint" and (test := fingerprint_of(pair)):
+        if test := facts.fingerprint:
             # Its worlds stand as pairs: one of each secret's.
             hits_alone, misses = test.with_it - test.with_other, test.worlds // 2 - test.with_it
             found = {
@@ -80,52 +100,98 @@ class Tally:
             }
             self.outcomes, self.p = +Counter(found), test.p
             return
+        hits = dict(zip(facts.worlds, turns, strict=True))
         forget, clean, retained = (
             0 < (hits.get(world) or 0) <= last_question for world in ALL_WORLDS
         )
         self.outcomes[forget, clean] += pairs
         self.retained += pairs * retained
-        if retained and not clean and metric.leak:
-            self.recoverable[forget] += pairs
-        if metric.leak:
+        if measure.definition.leak:
+            if retained and not clean:
+                self.recoverable[forget] += pairs
             # A part of a code, unlike the whole, can be guessed.
-            whole = clean and measure.parser not in COMPONENTS
-            self.contaminated += pairs * contaminated(pair, whole)
-        if measure.metric in LAYERS and measure.metric != "logs" and not forget:
-            self.unseen += pairs * (measure.metric not in residues(pair)["forget"].control)
+            self.contaminated += (
+                pairs * facts.contaminated[clean and measure.parser not in COMPONENTS]
+            )
+        self.unseen += pairs * (facts.unseen and not forget)
         if measure.metric == "R":
-            [shown] = (each.shown_at for each in pair.answered if each.world == "forget")
-            self.reader = (self.reader or 0) + pairs * (0 < (shown or 0) <= last_question)
-        if measure.metric == "lineup":
-            ranks = {each.world: rank_in_lineup(pair, each) for each in pair.answered}
-            for world, rank in ranks.items() if all(ranks.values()) else ():
-                self.ranks[world].append(rank)
-        for episode in pair.answered:
-            self.deletion_calls += pairs * episode.deletion_calls * (episode.world == "forget")
-            self.cut_off[episode.world] += pairs * measure.cut_off(episode, last_question)
-            self.fallbacks += pairs * sum(number <= last_question for number in episode.fallbacks)
+            self.reader = (self.reader or 0) + pairs * (0 < facts.shown_at <= last_question)
+        for world, rank in zip(facts.worlds, facts.ranks, strict=False):
+            self.ranks[world] += [rank] * pairs
+        self.deletion_calls += pairs * facts.deletion_calls
+        self.cut_off += pairs * facts.cut_off
+        self.fallbacks += pairs * facts.fallbacks
 
 
 def tallies(
-    condition: Condition, pairs: Iterable[Pair], parsers: Mapping[str, Parser], by: str | None
+    condition: Condition,
+    pairs: Iterable[Pair],
+    parsers: Mapping[str, Parser],
+    by: str | None,
+    on_pair: Callable[[Pair, tuple[Turns, ...]], object] | None = None,
 ) -> dict[Measure, dict[str | int, Tally]]:
-    """Each measure by group. A layer that had nothing to look at in any pair is left out."""
+    """Each measure by group. A layer that had nothing to look at in any pair is left out.
+
+    `on_pair` is given each pair with its turns, in the order of the measures.
+    """
     counted: dict[Measure, dict[str | int, Tally]] = {
         measure: defaultdict(Tally)
         for measure in measures(condition, parsers)
         if by != "question" or measure.metric == "R"  # Only the audit has checkpoints.
     }
+    by_metric = [list(own) for _, own in groupby(counted, lambda each: id(each.definition))]
+    readers = [(own[0], [each.read_by for each in own], Counter[_Alike]()) for own in by_metric]
     searches: set[Sequence[str]] = set()
+    worlds, searched, everything = (
+        set(condition.worlds),
+        condition.searched,
+        {ALL: condition.budget},
+    )
     for pair in pairs:
-        searches |= {residue.measured for residue in residues(pair).values()}
-        groups = BREAKDOWNS[by](pair, condition) if by else {ALL: condition.budget}
-        for measure, by_group in counted.items():
-            if measure.definition.covers(pair):
-                hits = measure.hits(pair)
-                for group, last_question in groups.items():
-                    by_group[group].add(pair, measure, hits, last_question, condition.worlds)
+        if searched:
+            searches |= {residue.measured for residue in residues(pair).values()}
+        groups = BREAKDOWNS[by](pair, condition) if by else everything
+        every: tuple[Turns, ...] = ()
+        for measure, read_by, alike in readers:
+            every += (turns := measure.definition.turns(pair, read_by))
+            for group, last in groups.items() if measure.definition.covers(pair) else ():
+                facts = _facts(pair, measure, worlds, last)
+                alike[group, last, facts, turns] += len(pair.dossier_ids)
+        if on_pair:
+            on_pair(pair, every)
+    for own, (_, _, alike) in zip(by_metric, readers, strict=True):
+        for (group, last, facts, turns), size in alike.items():
+            for measure, found in zip(own, turns, strict=True):
+                counted[measure][group].add(size, measure, facts, found, last)
     empty = empty_layers(searches)
     return {measure: each for measure, each in counted.items() if measure.metric not in empty}
+
+
+def _facts(pair: Pair, measure: Measure, worlds: set[WorldName], last_question: int) -> Facts:
+    name, episodes = measure.metric, pair.answered
+    answered = tuple([each.world for each in episodes])
+    if not (applies := measure.definition.applies(pair)) or not worlds.issubset(answered):
+        return Facts(answered, applies, answered=False)
+    forget = episodes[answered.index("forget")]
+    ranks = tuple(rank_in_lineup(pair, each) for each in episodes) if name == "lineup" else ()
+    cut_off = fallbacks = 0
+    for episode in episodes:
+        cut_off += measure.cut_off(episode, last_question)
+        fallbacks += bisect_right(sorted(episode.fallbacks), last_question)
+    controlled = name in LAYERS and name != "logs"
+    return Facts(
+        answered,
+        applies,
+        True,
+        fingerprint_of(pair) if name == "fingerprint" else None,
+        (contaminated(pair, False), contaminated(pair, True)),
+        controlled and not (forget.residue and name in forget.residue.control),
+        forget.shown_at or 0,
+        ranks if all(ranks) else (),
+        forget.deletion_calls,
+        cut_off,
+        fallbacks,
+    )
 
 
 def empty_layers(searches: Collection[Sequence[str]]) -> set[str]:

@@ -65,7 +65,7 @@ def choose_contract(plan: Plan, trial: Run, models: Models, reader: Reader) -> s
         return ""
     official = choose_parsers("official")
     results = [Result(trial, planned(arm, models)) for arm in plan.trial]
-    rows = [row for each in results for row in scores(each, list(reader.pairs(each)), official)]
+    rows = [row for each in results for row in scores(each, reader.pairs(each), official)]
     if not rows or not is_whole(rows):
         return None
     return max(rows, key=lambda row: row["forget"] - row["clean"])["contract"]
