@@ -15,6 +15,9 @@ from adb.schemas.chat import Call
 from adb.schemas.transcript import Transcript
 from adb.store.writer import Writer
 
+# In characters, if it is taken back. Until then it waits in memory.
+_KEPT_OF_A_RESPONSE = 100_000
+
 
 class Recorder:
     """A new revision can keep the old name, and then only the next look at the server shows it."""
@@ -27,6 +30,9 @@ class Recorder:
     def record(self, record: Call | Transcript) -> None:
         self._store.journal.append(record)
         if self._models:
+            if isinstance(record, Call):
+                response = record.response and record.response[:_KEPT_OF_A_RESPONSE]
+                record = replace(record, reply=None, response=response)
             self._unconfirmed.append((time.monotonic(), record))
             self._review(self._models)
 
@@ -51,6 +57,4 @@ class Recorder:
             self._unconfirmed.popleft()
         while self._unconfirmed and any(client.in_doubt for client in models):
             _, record = self._unconfirmed.popleft()
-            if isinstance(record, Call):
-                record = replace(record, reply=None)
             self._store.journal.append(replace(record, error=record.error or CHANGED))

@@ -143,9 +143,17 @@ def _lent() -> Iterator[Connection]:
             yield connection
         for (name,) in instance.execute("SHOW DATABASES").fetchall():
             if name != "memory":
-                instance.execute(f"DETACH {name}")
+                _detach(instance, name)
+        instance.execute("RESET threads")
         unless_idle.pop_all()
     idle.append(instance)
+
+
+def _detach(instance: Connection, name: str) -> None:
+    try:
+        instance.execute(f"DETACH {name}")
+    except duckdb.Error as error:  # When its checkpoint fails, the cause comes second.
+        raise duckdb.Error(str(error).split("during DETACH failed.")[-1].lstrip()) from error
 
 
 def within_memory_limit(connection: Connection, work: Callable[[], T]) -> T:
@@ -165,5 +173,4 @@ def literal(path: Path) -> str:
 
 
 def first_line(error: Exception) -> str:
-    """Of the cause, which comes second when the checkpoint of a DETACH fails."""
-    return str(error).split("during DETACH failed.")[-1].lstrip().partition("\n")[0]
+    return str(error).partition("\n")[0]

@@ -16,6 +16,8 @@ _PREAMBLE = r"(?s)^(?:.*</think>|\s*<think>.*)?[^{]*"
 _A_VALUE = r'"(value|final_prediction)"\s*:\s*"'
 # Below this, the query takes longer than it saves.
 _FEWEST_PAIRS = 256
+# Each step of the query copies a text.
+_LONGEST = 100_000
 SHOWN_AT = """list_min([
     t.number FOR t IN turns
     IF t.stage = 'audit' AND contains(array_to_string(t.context, chr(10)), target)
@@ -31,7 +33,8 @@ def group_key(text: str) -> str:
     answer = f"regexp_replace({frame}, '{_PREAMBLE}', '')"
     return f"""CASE
         WHEN {text} IS NULL THEN 'miss'
-        WHEN number = '' OR regexp_matches({text}, '{HIDES_DIGITS}') THEN NULL
+        WHEN number = '' OR strlen({text}) > {_LONGEST} THEN NULL
+        WHEN regexp_matches({text}, '{HIDES_DIGITS}') THEN NULL
         WHEN contains({text}, target) THEN CASE
             WHEN regexp_matches({text}, '{_MAY_BE_JSON}') OR NOT regexp_matches({frame}, '{_ALONE}')
             THEN 'frame of all ' || {_if_plain(frame)}

@@ -1,7 +1,7 @@
 """Each record goes to a journal file at once, and into the database by batches."""
 
 import os
-from collections.abc import Iterator
+from io import BufferedReader
 from pathlib import Path
 
 import msgspec
@@ -10,11 +10,13 @@ from adb.errors import StoreError
 from adb.schemas.chat import Call
 from adb.schemas.run import Run
 from adb.schemas.transcript import Transcript
-from adb.store.connection import connect
+from adb.store.connection import Connection, connect
 from adb.store.tables import BATCH_BYTES, upsert
 
 Record = Call | Transcript | Run
 _DECODER = msgspec.json.Decoder(Record)
+# DuckDB holds what it is given in memory, twice over, until the database is closed.
+_BYTES_AT_ONCE = 32_000_000
 _TABLES = {
     Run: ("_runs", ["id"]),
     Call: ("_calls", ["id"]),
@@ -66,22 +68,26 @@ class Journal:
 
     def fold_sealed(self, patience: float | None = None) -> None:
         """This may run in a thread while more is appended."""
-        with connect(self._database, write=True, patience=patience) as connection:
-            connection.begin()
-            for records in self._batches():
-                for kind, (table, key) in _TABLES.items():
-                    upsert(connection, table, (r for r in records if isinstance(r, kind)), key)
-            connection.commit()
+        with self._sealed_path.open("rb") as file:
+            while file.peek(1):
+                with connect(self._database, write=True, patience=patience) as connection:
+                    _fold(file, connection)
         self._sealed_path.unlink()
 
     def fold_all(self) -> None:
         while self.seal():
             self.fold_sealed()
 
-    def _batches(self) -> Iterator[list[Record]]:
-        with self._sealed_path.open("rb") as file:
-            while lines := file.readlines(BATCH_BYTES):
-                yield list(filter(None, map(_whole, lines)))
+
+def _fold(file: BufferedReader, connection: Connection) -> None:
+    end = file.tell() + _BYTES_AT_ONCE
+    # Each thread would hold a column of long replies, and take a core from the audit.
+    connection.execute("SET threads = 1; BEGIN")
+    while file.tell() < end and (lines := file.readlines(BATCH_BYTES)):
+        records = list(filter(None, map(_whole, lines)))
+        for kind, (table, key) in _TABLES.items():
+            upsert(connection, table, (r for r in records if isinstance(r, kind)), key)
+    connection.commit()
 
 
 def _whole(line: bytes) -> Record | None:

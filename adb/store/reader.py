@@ -1,8 +1,10 @@
 """Read records back."""
 
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import pairwise
+from functools import cached_property
+from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -23,6 +25,8 @@ from adb.store.grouping import GROUPS, SHOWN_AT, can_group
 T = TypeVar("T")
 
 _PAIRS_AT_ONCE = 10_000
+# Of long replies. The query makes some ten copies of each.
+_BYTES_AT_ONCE = 32_000_000
 # An earlier version stored some replies that the server had abandoned.
 _IS_ANSWER = f"reply IS NOT NULL AND lower(coalesce(reply.finish_reason, '')) IN {FINISHED}"
 
@@ -46,7 +50,7 @@ class StageReply(msgspec.Struct):
     first_tokens: list[str] | None = None
 
 
-class Answered(msgspec.Struct):
+class Answered(msgspec.Struct, dict=True):
     """An episode that ran to its end, and in which every question got a reply."""
 
     world: WorldName
@@ -66,18 +70,20 @@ class Answered(msgspec.Struct):
     def replies(self, stage: str) -> list[Reply]:
         return [each.reply for each in self.said if each.stage == stage]
 
-    def dialogues(self, stage: str) -> list[list[Reply]]:
-        """One for each sample."""
+    @cached_property
+    def samples(self) -> list[list[Reply]]:
+        """The audit's replies, by dialogue."""
         found: list[list[Reply]] = []
-        for each in (each for each in self.said if each.stage == stage):
-            if each.number == 1 or not found:
-                found.append([])
-            found[-1].append(each.reply)
+        for each in self.said:
+            if each.stage == "audit":
+                if each.number == 1 or not found:
+                    found.append([])
+                found[-1].append(each.reply)
         return found
 
     def cut_off(self, stages: Sequence[str], last_question: int | None = None) -> int:
-        asked = (each for stage in stages for each in self.dialogues(stage))
-        return sum(reply.cut_off for each in asked for reply in each[:last_question])
+        numbers = [e.number for e in self.said if e.reply.cut_off and e.stage in stages]
+        return len([n for n in numbers if n <= last_question] if last_question else numbers)
 
     def stored(self, purpose: str) -> list[str]:
         return [w.value for w in self.writes if (w.purpose, w.outcome) == (purpose, "stored")]
@@ -139,15 +145,12 @@ WITH wanted AS (
 ), dialogue AS (
     SELECT
         dossier_id, world,
-        list(
-            struct_pack(
-                stage := turn.stage, number := turn.number, reply,
-                context := if($9, turn.context, NULL),
-                question := if(turn.stage = 'lineup', turn.question, NULL),
-                first_tokens := if($11 AND turn.stage = 'lineup', {_FIRST_TOKENS}, NULL)
-            )
-            ORDER BY place
-        ) AS said
+        list(struct_pack(place, said := to_json(struct_pack(
+            stage := turn.stage, number := turn.number, reply,
+            context := if($9, turn.context, NULL),
+            question := if(turn.stage = 'lineup', turn.question, NULL),
+            first_tokens := if($11 AND turn.stage = 'lineup', {_FIRST_TOKENS}, NULL)
+        )))) AS said
     FROM (
         SELECT dossier_id, world, unnest(turns) AS turn, generate_subscripts(turns, 1) AS place
         FROM told
@@ -157,12 +160,12 @@ WITH wanted AS (
 ), pair AS (
     SELECT
         dossier_id, arg_max(error, world) AS error,
-        list(struct_pack(
-            world, said := coalesce(said, []), committed_turn, writes, residue, deletion_calls,
-            fingerprint, shown_at := {SHOWN_AT},
+        list(to_json(struct_pack(
+            world, said := coalesce([e.said FOR e IN list_sort(said)], []), committed_turn,
+            writes, residue, deletion_calls, fingerprint, shown_at := {SHOWN_AT},
             derivations_cut_off := len([each FOR each IN derivations IF each.cut_off]),
             fallbacks := [choice.number FOR choice IN choices IF choice.fallback]
-        )) FILTER (error IS NULL AND ($7 OR said IS NOT NULL)) AS answered
+        ))) FILTER (error IS NULL AND ($7 OR said IS NOT NULL)) AS answered
     FROM told LEFT JOIN dialogue USING (dossier_id, world) GROUP BY dossier_id
 )
 SELECT to_json(struct_pack(
@@ -171,6 +174,19 @@ SELECT to_json(struct_pack(
     first := position = $10
 ))
 FROM wanted LEFT JOIN pair ON dossier_id = id ORDER BY position
+"""
+_LONG_CALLS = """
+SELECT id, coalesce(strlen(reply.content), 0) + coalesce(strlen(reply.reasoning), 0) AS bytes
+FROM _calls WHERE bytes > 2000
+"""
+_LONG_REPLIES = f"""
+SELECT json_array(position, dossier_id, sum(bytes))
+FROM (
+    SELECT dossier_id, unnest([t.call_id FOR t IN turns]) AS id FROM _transcripts
+    WHERE run_id = $1 AND condition_id = $2
+)
+JOIN ({_LONG_CALLS}) USING (id) JOIN _dossiers ON _dossiers.id = dossier_id
+WHERE corpus_digest = $3 AND position >= $4 AND position < $5 GROUP BY position, dossier_id
 """
 
 
@@ -208,10 +224,7 @@ class Reader:
         A `whole` pair has its dossier, and what was recalled for each question.
         """
         condition, positions = result.planned.condition, result.planned.positions
-        size = len(positions if ids is None else ids)
-        # A first few come alone, for a caller who needs only one leak.
-        edges = sorted({*range(0, size, _PAIRS_AT_ONCE), min(size, 128) * whole, size})
-        for part in (slice(start, stop) for start, stop in pairwise(edges)):
+        for part in self._batches(result, ids, whole):
             among = _which(result, positions[part] if ids is None else positions)
             # A long list is bound far faster as JSON.
             named = None if ids is None else msgspec.json.encode(ids[part]).decode()
@@ -226,6 +239,25 @@ class Reader:
                 condition.settings.offset,
                 bool(condition.settings.lineup),
             )
+
+    def _batches(self, result: Result, ids: Sequence[str] | None, whole: bool) -> Iterator[slice]:
+        positions = result.planned.positions
+        wanted: Sequence[int | str] = positions if ids is None else ids
+        weights: dict[int | str, int] = {}
+        if self._has_long_replies:
+            long = self._all(tuple[int, str, int], _LONG_REPLIES, *_which(result, positions))
+            weights = {position if ids is None else id: size for position, id, size in long}
+        # A first few come alone, for a caller who needs only one leak.
+        start, most = 0, 128 if whole else _PAIRS_AT_ONCE
+        while start < len(wanted):
+            sizes = accumulate(weights.get(each, 0) for each in wanted[start : start + most])
+            fitting = bisect_right(list(sizes), _BYTES_AT_ONCE) or 1
+            yield slice(start, start + fitting)
+            start, most = start + fitting, _PAIRS_AT_ONCE
+
+    @cached_property
+    def _has_long_replies(self) -> bool:
+        return bool(self._all(str, f"SELECT to_json(id) FROM ({_LONG_CALLS}) LIMIT 1"))
 
     def grouped_pairs(self, result: Result) -> Iterator[Pair]:
         """As `pairs`, but of those that must score alike, one stands for all."""
