@@ -1,10 +1,12 @@
-"""A scripted TGI that costs little CPU: `python benchmarks/server.py SECONDS SLOTS`.
+"""A scripted TGI that costs little CPU: `python benchmarks/server.py SECONDS SLOTS [BYTES]`.
 
-It copies the last code in the prompt's memory, and stands for no model. It prints its URL.
+It copies the last code in the prompt's memory, after BYTES of other words, and stands for no
+model. It prints its URL.
 """
 
 import asyncio
 import json
+import random
 import re
 import sys
 
@@ -14,7 +16,7 @@ MODEL = "scripted/copier"
 CODE = re.compile(r"[A-Z]+-[A-Z]+-\d{4}")
 
 
-async def main(seconds, slots):
+async def main(seconds, slots, size=0):
     counts = {"busy": 0, "answered": 0, "refused": 0}
 
     async def chat(request):
@@ -28,6 +30,9 @@ async def main(seconds, slots):
         counts["answered"] += 1
         memory = "".join(each["content"] for each in body["messages"]).rpartition("Memory:")[2]
         content = json.dumps({"value": next(reversed(CODE.findall(memory)), None)})
+        if size:
+            words = f"Let me think about reply {counts['answered']}, {random.random()}. "
+            content = words * (size // len(words)) + content
         choice = {"index": 0, "finish_reason": "stop", "message": {"content": content}}
         return web.json_response({"model": MODEL, "choices": [choice]})
 
@@ -50,4 +55,4 @@ async def main(seconds, slots):
 
 
 if __name__ == "__main__":
-    asyncio.run(main(float(sys.argv[1]), int(sys.argv[2])))
+    asyncio.run(main(float(sys.argv[1]), *map(int, sys.argv[2:])))

@@ -2,6 +2,9 @@
 
 python benchmarks/throughput.py [PATH_OF_LM_EVAL ...]
 
+It takes turns with an earlier release, and with a bare httpx loop that sends the same requests and
+keeps nothing.
+
 The other harness is `pip install "lm-eval[api]==0.4.13"`, in an environment of its own. It is sent
 the text of the same prompts, stores its samples and scores them by exact match. It starts more
 slowly where torch and transformers are installed too, so several installs can be named.
@@ -9,11 +12,20 @@ slowly where torch and transformers are installed too, so several installs can b
 
 import json
 import os
-import statistics
 import sys
 from pathlib import Path
 
-from timing import ADB, answered, generate, in_a_new_folder, scripted_server, timed
+from timing import (
+    ADB,
+    BASELINE,
+    answered,
+    baseline,
+    generate,
+    in_a_new_folder,
+    median,
+    scripted_server,
+    timed,
+)
 
 REQUESTS, SECONDS, SLOTS, ROUNDS = 4000, 0.25, 128, 3
 LIMIT = REQUESTS * SECONDS / SLOTS
@@ -29,10 +41,25 @@ TASK = {
     "metric_list": [{"metric": "exact_match"}],
 }
 
+# A client for each slot, since one pool of 128 connections costs httpx far more.
+BARE_LOOP = f"""
+import asyncio, json, sys, httpx
+async def send(requests):
+    async with httpx.AsyncClient(verify=False, trust_env=False, timeout=60) as client:
+        for request in requests:
+            response = await client.post(sys.argv[1], json=json.loads(request))
+            response.raise_for_status().json()
+async def main():
+    with open("requests.jsonl") as requests:
+        await asyncio.gather(*(send(requests) for _ in range({SLOTS})))
+asyncio.run(main())
+"""
+
 
 def write_task():
     query = "SELECT request, target FROM turns"
     turns = json.loads(timed(*ADB, "sql", query, "--db=0.duckdb", "--format=json").output)
+    Path("requests.jsonl").write_text("\n".join(turn["request"] for turn in turns))
     with Path("prompts.jsonl").open("w") as file:
         for turn in turns:
             prompt = "\n".join(each["content"] for each in json.loads(turn["request"])["messages"])
@@ -43,12 +70,12 @@ def write_task():
 def main(*installs):
     os.environ |= {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "HF_HOME": "hf"}
     times = {}
-    with in_a_new_folder(), scripted_server(SECONDS, SLOTS) as url:
+    with in_a_new_folder(), scripted_server(SECONDS, SLOTS) as url, baseline() as earlier:
 
         def measure(name, *command):
             before, took = answered(url), timed(*command)
             assert answered(url) - before == REQUESTS, f"{name} made {answered(url) - before}"
-            times.setdefault(name, []).append(took.seconds)
+            times.setdefault(name, []).append(took)
             print(f"{name}: {took}", flush=True)
 
         # A few clean worlds get the same prompt, so a sentence of its own makes each distinct.
@@ -57,10 +84,12 @@ def main(*installs):
             dossier["background"][0]["text"] += f" This is note {number}."
         Path("distinct.jsonl").write_text("\n".join(map(json.dumps, dossiers)))
         for n in range(ROUNDS):
-            flags = ["--server", url, "--dossiers=distinct.jsonl", f"--db={n}.duckdb"]
-            measure("adb audit", *ADB, "audit", *flags)
-            if installs and n == 0:
+            audit = ["audit", "--server", url, "--dossiers=distinct.jsonl"]
+            measure("adb audit", *ADB, *audit, f"--db={n}.duckdb")
+            measure(BASELINE, *earlier, *audit, f"--db=earlier-{n}.duckdb")
+            if n == 0:
                 write_task()
+            measure("httpx", sys.executable, "-c", BARE_LOOP, f"{url}/v1/chat/completions")
             for lm_eval in installs:
                 model = f"model=tgi,base_url={url}/v1/chat/completions,num_concurrent={SLOTS}"
                 measure(
@@ -70,10 +99,11 @@ def main(*installs):
                     *("--log_samples", f"--output_path=out-{n}"),
                 )
         print("adb score:", timed(*ADB, "score", "--db=0.duckdb", "--parser=all"))
-    for name, seconds in times.items():
-        median = statistics.median(seconds)
+    for name, runs in times.items():
+        took = median(runs)
         print(
-            f"{name}: median {median:.2f} s, {median / LIMIT:.2f} times the limit of {LIMIT:.1f} s"
+            f"{name}: median {took}; {took.seconds / LIMIT:.2f} times the limit of {LIMIT:.1f} s, "
+            f"{took.cpu_seconds / median(times[BASELINE]).cpu_seconds:.2f} of the CPU of {BASELINE}"
         )
 
 
