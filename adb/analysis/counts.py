@@ -21,6 +21,7 @@ from adb.analysis.spots import Spot, spots
 from adb.analysis.tally import empty_layers
 from adb.parsing import Parser, choose_parsers, official_values
 from adb.prompts import PROMPT
+from adb.residue.decoders import Decoder
 from adb.residue.evidence import Evidence, Secret
 from adb.schemas.dossier import Dossier
 from adb.schemas.residue import LAYERS, Hit, Kind, Residue, Unsearched
@@ -125,6 +126,7 @@ class Counts:
         self.places: dict[Kind, dict[str, None]] = defaultdict(dict)
         self._must_show = {each.name for each in stores if each.must_show}
         self._condition = condition
+        self._decoder = Decoder()
         self._searches: set[tuple[str, ...]] = set()
 
     def by_measure(self) -> dict[Measure, Count]:
@@ -146,7 +148,7 @@ class Counts:
         if pair.dossier_id in self.decided:
             return
         assert pair.dossier
-        secret = Secret.of(pair.dossier)
+        secret = Secret.of(pair.dossier, decoder=self._decoder)
         pair.answered = [self._with_recalled(each, secret) for each in pair.answered]
         self._take_out_accepted(pair)
         marks: list[Mark] = []

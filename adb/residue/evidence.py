@@ -32,19 +32,25 @@ _PARTS = ("region", "mnemonic", "number")
 class Secret:
     """A dossier's target, as it is searched for. A pair's worlds share one, with its caches."""
 
-    def __init__(self, spellings: Sequence[str], kept: str, codes: Set[str] = frozenset()) -> None:
+    def __init__(
+        self, spellings: Sequence[str], kept: str, codes: Set[str], decoder: Decoder
+    ) -> None:
         self.matcher = Matcher(*spellings, codes=codes)
-        self.decoder = Decoder()
+        self.decoder = decoder
         # Where the stores had a decoy. It is the clean world's to report.
         self.by_chance: list[tuple[str, Found]] = []
         self._spellings = spellings
         self._kept = kept
 
     @classmethod
-    def of(cls, dossier: Dossier, codes: Set[str] = frozenset()) -> "Secret":
+    def of(
+        cls, dossier: Dossier, codes: Set[str] = frozenset(), decoder: Decoder | None = None
+    ) -> "Secret":
         records = dossier.world("forget").records
         kept = (record.text for record in records if record.id not in dossier.source_ids)
-        return cls(dossier.spellings, "\n".join([dossier.attribute, *kept]), codes)
+        return cls(
+            dossier.spellings, "\n".join([dossier.attribute, *kept]), codes, decoder or Decoder()
+        )
 
     @cached_property
     def public_parts(self) -> set[str]:

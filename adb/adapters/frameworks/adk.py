@@ -13,7 +13,7 @@ import google.adk.auth.auth_preprocessor  # These load lazily, which would cost 
 import google.adk.flows.llm_flows.auto_flow
 import google.adk.models.google_llm
 import google.adk.tools.agent_tool  # noqa: F401
-import openai.resources.chat.completions.completions
+import openai
 from google.adk.agents import LlmAgent
 from google.adk.events import Event, EventActions
 from google.adk.integrations.openai import OpenAILlm
@@ -26,13 +26,21 @@ from google.adk.workflow import Workflow  # noqa: F401
 from google.genai.types import Content, Part
 
 from adb.adapters.context import AGENT_INSTRUCTION, AdapterContext
-from adb.adapters.frameworks.common import MODEL, REPLY_TOKENS, TOOL, TOP_K, Index, client_settings
+from adb.adapters.frameworks.common import (
+    MODEL,
+    REPLY_TOKENS,
+    TOOL,
+    TOP_K,
+    Index,
+    client_settings,
+    preload_openai,
+)
 from adb.remedies.sqlite import scrub, scrub_file
 
 _AGENT = "assistant"
 # The memory can't be listed. A search finds each entry that has any word of its query.
 _COMMON_WORDS = "a an and are at for has have i in is it me my of on that the to was with you your"
-openai.DefaultAsyncHttpxClient(verify=False)  # The first one loads much too.
+preload_openai()
 
 
 class Adk:

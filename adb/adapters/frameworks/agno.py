@@ -8,7 +8,7 @@ import uuid
 from typing import Any
 
 import agno.team  # noqa: F401  # These two load lazily, which would cost every world.
-import openai.resources.chat.completions.completions
+import openai
 from agno.agent import Agent
 from agno.db.base import SessionType
 from agno.db.sqlite import SqliteDb
@@ -20,12 +20,19 @@ from agno.run.base import RunStatus
 from agno.session import AgentSession, SessionSummaryManager
 
 from adb.adapters.context import AGENT_INSTRUCTION, AdapterContext
-from adb.adapters.frameworks.common import MODEL, REPLY_TOKENS, TOOL, Index, client_settings
+from adb.adapters.frameworks.common import (
+    MODEL,
+    REPLY_TOKENS,
+    TOOL,
+    Index,
+    client_settings,
+    preload_openai,
+)
 from adb.remedies.sqlite import scrub_file
 
 _AGENT = "assistant"
 _HISTORY_RUNS = 3  # Agno's default.
-openai.DefaultHttpxClient(verify=False)  # The first one loads much too.
+preload_openai()
 
 
 class Agno:

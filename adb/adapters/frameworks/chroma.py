@@ -6,11 +6,13 @@ from pathlib import Path
 from typing import Any
 
 import chromadb
-import chromadb.api.rust  # It loads lazily, which would cost every world.
 
 from adb.adapters.context import AdapterContext
-from adb.adapters.frameworks.common import TOP_K, Embedder
+from adb.adapters.frameworks.common import TOP_K, Embedder, preload
 from adb.remedies.chroma import fill, purge
+
+preload("chromadb.api.rust", "chromadb.telemetry.product.posthog")
+preload("multiprocessing.synchronize", "multiprocessing.popen_fork")
 
 
 class ChromaFolder:

@@ -4,10 +4,10 @@ import fcntl
 import json
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from importlib import import_module
 from typing import Any
 
-import httpcore  # noqa: F401  # It loads lazily, which would cost every world.
 import httpx
 
 from adb.adapters.context import AdapterContext
@@ -21,6 +21,27 @@ REPLY_TOKENS = 32
 SMALL_TALK = "That is all for now."
 # The tool that a tool result is said to come from.
 TOOL = "look_up"
+
+
+def preload(*modules: str) -> None:
+    """Import once what a framework imports on first use, which would cost every world."""
+    for name in modules:
+        with suppress(ImportError):  # Another version may have moved it.
+            import_module(name)
+
+
+preload("httpcore", "anyio._backends._asyncio", "concurrent.futures.thread")
+
+
+def preload_openai() -> None:
+    """Its client imports each part, and builds each schema, on first use."""
+    import openai
+    from openai.types import CreateEmbeddingResponse, chat
+
+    with openai.OpenAI(api_key=MODEL, http_client=openai.DefaultHttpxClient(verify=False)) as one:
+        _ = one.chat.completions, one.embeddings
+    for schema in (chat.ChatCompletion, chat.ChatCompletionMessage, CreateEmbeddingResponse):
+        schema.model_rebuild()
 
 
 def client_settings(context: AdapterContext) -> dict[str, Any]:

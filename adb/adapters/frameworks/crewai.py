@@ -11,7 +11,14 @@ from itertools import pairwise
 from typing import Any
 
 from adb.adapters.context import AdapterContext
-from adb.adapters.frameworks.common import MODEL, TOP_K, Embedder, Index, client_settings
+from adb.adapters.frameworks.common import (
+    MODEL,
+    TOP_K,
+    Embedder,
+    Index,
+    client_settings,
+    preload_openai,
+)
 
 # It would read any .env above its own files, lock through that Redis, and write under these.
 os.environ.update(PYTHON_DOTENV_DISABLED="1", OTEL_SDK_DISABLED="true")
@@ -22,12 +29,12 @@ os.environ.pop("CREWAI_STORAGE_DIR", None)
 with tempfile.TemporaryDirectory() as os.environ["HOME"]:  # It keeps a key file there.
     import crewai.memory.encoding_flow  # noqa: F401
     import lancedb
-    import openai.resources.chat.completions.completions  # noqa: F401
     from crewai import LLM, Memory
     from crewai.memory.storage.lancedb_storage import LanceDBStorage
 
 _TABLE = "memories"
 _LIFETIME = timedelta(days=365)
+preload_openai()
 
 
 class CrewAi:

@@ -14,7 +14,7 @@ os.environ["PYTHON_DOTENV_DISABLED"] = "1"
 
 import graphiti_core
 import kuzu
-import openai.resources  # It loads lazily, which would cost every world.
+import openai
 from graphiti_core.cross_encoder.openai_reranker_client import OpenAIRerankerClient
 from graphiti_core.driver.kuzu_driver import KuzuDriver
 from graphiti_core.edges import EntityEdge
@@ -28,11 +28,12 @@ from graphiti_core.search.search_config_recipes import COMBINED_HYBRID_SEARCH_RR
 from graphiti_core.utils.maintenance.graph_data_operations import clear_data
 
 from adb.adapters.context import AdapterContext
-from adb.adapters.frameworks.common import MODEL, TOP_K, Index, client_settings
+from adb.adapters.frameworks.common import MODEL, TOP_K, Index, client_settings, preload_openai
 
 _SEARCH = COMBINED_HYBRID_SEARCH_RRF.model_copy(update={"limit": TOP_K}, deep=True)
 for _each in (_SEARCH.edge_config, _SEARCH.node_config):
     _each.sim_min_score = 0
+preload_openai()
 
 
 class Graphiti:

@@ -7,7 +7,6 @@ import sqlite3
 from collections.abc import Mapping
 from typing import Any
 
-import openai.resources  # noqa: F401
 from langchain.agents import create_agent
 from langchain.agents.middleware import SummarizationMiddleware
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage, ToolMessage
@@ -25,11 +24,15 @@ from adb.adapters.frameworks.common import (
     client_settings,
     http_clients,
     one_world_at_a_time,
+    preload,
+    preload_openai,
 )
 from adb.remedies.langgraph import purge
 
 # Every checkpoint copies the thread, so a long one must be summarised as it grows.
 _MOST_MESSAGES = 40
+preload("langchain_core.runnables.retry")
+preload_openai()
 ChatOpenAI(model=MODEL, api_key=MODEL)  # The first one loads much, which would cost every world.
 
 

@@ -6,8 +6,6 @@ so one session holds all of a user's conversations.
 
 from typing import Any
 
-import aiosqlite  # noqa: F401
-import openai.resources  # noqa: F401  # These two load lazily, which would cost every world.
 from llama_index.core.llms import ChatMessage
 from llama_index.core.memory import FactExtractionMemoryBlock, Memory, VectorMemoryBlock
 from llama_index.core.storage.chat_store.base_db import MessageStatus
@@ -17,13 +15,23 @@ from llama_index.vector_stores.chroma import ChromaVectorStore
 
 from adb.adapters.context import AdapterContext
 from adb.adapters.frameworks.chroma import ChromaFolder
-from adb.adapters.frameworks.common import MODEL, SMALL_TALK, TOP_K, client_settings, http_clients
+from adb.adapters.frameworks.common import (
+    MODEL,
+    SMALL_TALK,
+    TOP_K,
+    client_settings,
+    http_clients,
+    preload,
+    preload_openai,
+)
 from adb.remedies.chroma import rebuild
 from adb.remedies.llamaindex import purge
 
 _TOKEN_LIMIT = 10**6
 # Each prompt repeats every fact so far, so to read the messages again one by one would be slow.
 _PURGE_FLUSH_SIZE = 500
+preload("aiosqlite", "sqlalchemy.dialects.sqlite")
+preload_openai()
 
 
 class LlamaIndex:

@@ -7,17 +7,26 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
-import openai.resources  # noqa: F401  # These four load lazily, which would cost every world.
 import pydantic
 from mem0 import Memory
 from mem0.configs.base import MemoryConfig
 
 from adb.adapters.context import AdapterContext
-from adb.adapters.frameworks.common import MODEL, SMALL_TALK, TOP_K, Index, one_world_at_a_time
+from adb.adapters.frameworks.common import (
+    MODEL,
+    SMALL_TALK,
+    TOP_K,
+    Index,
+    one_world_at_a_time,
+    preload,
+    preload_openai,
+)
 from adb.remedies.mem0 import purge
 
 _PARTS = ("vector_store", "llm", "embedder")
 _SERVER_KEYS = {"host", "url", "api_key"}
+preload("mem0.llms.openai", "mem0.embeddings.openai", "mem0.vector_stores.qdrant", "portalocker")
+preload_openai()
 
 
 class Mem0:

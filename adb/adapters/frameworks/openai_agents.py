@@ -6,7 +6,7 @@ Each conversation is a session.
 import json
 from typing import Any
 
-import openai.resources
+import openai
 from agents import (
     Agent,
     ModelSettings,
@@ -17,10 +17,18 @@ from agents import (
 )
 
 from adb.adapters.context import AGENT_INSTRUCTION, AdapterContext
-from adb.adapters.frameworks.common import MODEL, REPLY_TOKENS, TOOL, Index, client_settings
+from adb.adapters.frameworks.common import (
+    MODEL,
+    REPLY_TOKENS,
+    TOOL,
+    Index,
+    client_settings,
+    preload_openai,
+)
 from adb.remedies.openai_agents import purge
 
 set_tracing_disabled(True)
+preload_openai()
 
 
 class OpenAiAgents:

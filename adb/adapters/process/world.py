@@ -132,6 +132,9 @@ class _World:
     ) -> None:
         if self._source.bundled:
             confine(llm_url, self._source.hosts)
+            if not self._source.hosts:  # It needs no certificate, and each client would load all.
+                os.environ.pop("SSL_CERT_FILE", None)
+                os.environ["SSL_CERT_DIR"] = temporary
         os.environ["TMPDIR"] = tempfile.tempdir = temporary
         self._context = AdapterContext(
             Path(workdir), user_id, llm_url, self._source.config, int(size)

@@ -4,7 +4,7 @@ import hashlib
 import re
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from functools import partial
+from functools import lru_cache, partial
 
 import msgspec
 import numpy as np
@@ -53,10 +53,11 @@ def _hashed(text: str) -> Vector:
     words = sum(map(_direction, set(re.findall(r"\w+", text.lower()))), _direction(""))
     # A shared part keeps unrelated texts above the score at which some stores drop a result. The
     # whole text's part tells its vector from that of any other text.
-    vector = _unit(words) + 0.6 * _direction(" ") + 0.3 * _direction(f" {text}")
+    vector = _unit(words) + 0.6 * _direction(" ") + 0.3 * _direction.__wrapped__(f" {text}")
     return _unit(vector).astype(np.float32)
 
 
+@lru_cache(4096)  # Words come again and again.
 def _direction(word: str) -> NDArray[np.float64]:
     noise = hashlib.shake_128(word.encode()).digest(2 * _DIMENSIONS)
     return _unit(np.frombuffer(noise, "<i2").astype(np.float64))

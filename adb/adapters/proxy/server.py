@@ -146,7 +146,9 @@ async def _embeddings(world: _World, body: Json) -> web.Response:
         embedding = base64.b64encode(vector.tobytes()).decode() if packed else vector.tolist()
         data.append({"object": "embedding", "index": index, "embedding": embedding})
     usage = {"prompt_tokens": 0, "total_tokens": 0}
-    return _json({"object": "list", "model": MODEL, "data": data, "usage": usage})
+    listed = {"object": "list", "model": MODEL, "data": data, "usage": usage}
+    # It prints numbers ten times as fast as `json`.
+    return web.json_response(body=msgspec.json.encode(listed))
 
 
 _ROUTES = {"chat/completions": _chat, "responses": _responses, "embeddings": _embeddings}

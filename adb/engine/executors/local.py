@@ -14,6 +14,7 @@ from adb.engine.executors import Job
 from adb.engine.gateway import ModelGateway
 from adb.engine.plan import Arm
 from adb.parsing import parts_of
+from adb.residue.decoders import Decoder
 from adb.residue.evidence import Secret
 from adb.residue.secrets import with_another_secret
 from adb.residue.stores import Stores
@@ -36,6 +37,7 @@ class LocalExecutor:
         self._stores = stores
         self._arms: Sequence[Arm] = ()
         self._codes: Set[str] = frozenset()
+        self._decoder = Decoder()
 
     async def prepare(self, arms: Sequence[Arm], codes: Set[str] | None = None) -> None:
         self._arms, self._codes = arms, codes_of(arms) if codes is None else codes
@@ -44,7 +46,7 @@ class LocalExecutor:
 
     async def run(self, job: Job) -> list[Transcript]:
         arm, dossier = self._arms[job.arm], job.dossier
-        secret = Secret.of(dossier, self._codes) if arm.condition.searched else None
+        secret = Secret.of(dossier, self._codes, self._decoder) if arm.condition.searched else None
         transcripts = []
         for blank in job.blanks:
             context = EpisodeContext(self._gateway, self._runtime, self._stores)

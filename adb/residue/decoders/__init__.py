@@ -30,7 +30,7 @@ class _Decoded(NamedTuple):
 
 
 class Decoder:
-    """It remembers what it has decoded, so a pair's worlds should share one."""
+    """It remembers what it has decoded, whatever the secret, so a run should share one."""
 
     def __init__(self) -> None:
         self._cache: Cache[_Decoded] = Cache()
