@@ -1,9 +1,11 @@
 """Sound memories, and for each scenario and kind of erasure a faulty one that only it finds."""
 
 import json
+import os
 import re
 import sqlite3
 import threading
+import time
 
 from memories import Plain, shared
 
@@ -48,6 +50,20 @@ class Sound(Plain):
 
     def expire(self, record_id):
         self.remove([record_id])
+
+
+class TravellingBackup(Sound):
+    """An edit keeps the old text. A test can hold it up on a Ray node, in the middle of a world."""
+
+    def update(self, record_id, text):
+        (self.folder / "before-the-edit").write_text(self.records[record_id])
+        super().update(record_id, text)
+
+    def delete(self, record_id):
+        while shared("hold").exists():
+            shared(f"held-on-{os.environ['NODE']}").touch()
+            time.sleep(0.05)
+        super().delete(record_id)
 
 
 class Deriving(Sound):

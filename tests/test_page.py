@@ -295,6 +295,7 @@ def test_pairs_in_doubt_can_be_found_and_are_not_green(reference):
         assert listed(reference).locator(".badge.none").count() == 0
         control(reference, "mark").select_option("doubt")
         first = listed(reference).first
+        assert re.search("cut off|worked example", first.text_content()), name
         reasons[first.locator(".badge").text_content()] += first.text_content()
     assert set(reasons) == {"In doubt", "Unscored"}
     assert "cut off" in reasons["In doubt"]

@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import subprocess
 import threading
 from importlib.util import find_spec
 from pathlib import Path
@@ -11,6 +12,7 @@ import pytest
 
 from cluster import SETTINGS, descendants, kill_with_descendants, two_nodes
 from support import (
+    ADB,
     ROOT,
     auditing,
     eventually,
@@ -19,6 +21,7 @@ from support import (
     missing,
     own,
     refusal,
+    rows,
     running,
     sql,
     undisturbed,
@@ -101,6 +104,35 @@ def test_workers_load_plug_ins_as_the_command_does(cluster, start):
         printed, said = process.communicate()
     assert process.returncode == 0, said
     assert figures(json.loads(printed)) == undisturbed(start(), *flags)
+
+
+def test_verify_gives_one_process_s_verdict_though_a_worker_is_killed(cluster, shared):
+    flags = ["verify", "--memory", own("TravellingBackup", "erasing"), "--max-leak=0.5"]
+    on_ray = [*ADB, *flags, "--ray", cluster.address, "--format=json", "--db=ray.duckdb"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    (hold := cluster.folder / "hold").touch()
+    with subprocess.Popen(on_ray, env=os.environ | SETTINGS, **pipes) as process:
+        try:
+            eventually(lambda: list(cluster.folder.glob("held-on-*")))
+            node = next(cluster.folder.glob("held-on-*")).name.removeprefix("held-on-")
+            os.kill(cluster.workers(node)[0], signal.SIGKILL)
+            hold.unlink()
+            printed, said = process.communicate()
+        finally:
+            process.kill()
+    assert process.returncode == 1, said
+    assert "A Ray worker died" in said
+
+    def verdicts(found):
+        keys = ("deletion", "options", "metric", "status", "pairs", "verdict")
+        return sorted(json.dumps([row[key] for key in keys]) for row in found)
+
+    alone = rows(*flags, status=1)
+    assert verdicts(json.loads(printed)) == verdicts(alone)
+    assert {row["deletion"] for row in alone if row["status"] == "failed"} == {"edit"}
+    scenarios = {row["options"].get("scenario") for row in alone}
+    assert {"bystander", "race", "restart", "crash", "crowded", "channels"} <= scenarios
+    assert "fingerprint" in {row["metric"] for row in alone if row["status"] == "passed"}
 
 
 def test_adapters_worlds_run_on_both_nodes_and_outlast_the_loss_of_one(cluster, start, shared):

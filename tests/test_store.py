@@ -11,6 +11,7 @@ import pytest
 from adb.schemas.base import decode
 from adb.store import format
 from adb.store.reader import open_reader
+from scripted import completion, read_the_prompt
 from support import ROOT, audit, refusal, rows, run, split, sql
 
 DB = Path("adb.duckdb")
@@ -207,3 +208,18 @@ def test_sql_only_reads_this_database(audited, query, cause):
     assert cause in refusal("sql", query)
     assert DB.read_bytes() == content
     assert not Path("out.csv").exists()
+
+
+@pytest.mark.parametrize(("padding", "groups"), [(0, 1), (700_000, 3)])
+def test_long_replies_are_all_scored_and_never_merged_in_memory(start, padding, groups):
+    def padded(prompt):
+        content = " " * padding + read_the_prompt(prompt)
+        return 200, completion({"role": "assistant", "content": content})
+
+    server = start("vllm", intercept=padded)
+    for pairs in (4, 8, 16):  # The last is more than one batch of the reader's.
+        found = audit(server, "--pairs", pairs)
+    assert {(row["pairs"], row["forget"], row["clean"]) for row in found[:2]} == {(16, 12, 0)}
+    with duckdb.connect(DB) as connection:
+        query = "SELECT count(DISTINCT row_group_id) FROM pragma_storage_info('_calls')"
+        assert min(connection.execute(query).fetchone()[0], 3) == groups

@@ -144,7 +144,7 @@ def _lent() -> Iterator[Connection]:
         for (name,) in instance.execute("SHOW DATABASES").fetchall():
             if name != "memory":
                 _detach(instance, name)
-        instance.execute("RESET threads")
+        instance.execute("RESET threads; RESET max_vacuum_tasks")
         unless_idle.pop_all()
     idle.append(instance)
 

@@ -11,7 +11,7 @@ from adb.schemas.chat import Call
 from adb.schemas.run import Run
 from adb.schemas.transcript import Transcript
 from adb.store.connection import Connection, connect
-from adb.store.tables import BATCH_BYTES, upsert
+from adb.store.tables import BATCH_BYTES, begin, upsert
 
 Record = Call | Transcript | Run
 _DECODER = msgspec.json.Decoder(Record)
@@ -82,7 +82,8 @@ class Journal:
 def _fold(file: BufferedReader, connection: Connection) -> None:
     end = file.tell() + _BYTES_AT_ONCE
     # Each thread would hold a column of long replies, and take a core from the audit.
-    connection.execute("SET threads = 1; BEGIN")
+    connection.execute("SET threads = 1")
+    begin(connection)
     while file.tell() < end and (lines := file.readlines(BATCH_BYTES)):
         records = list(filter(None, map(_whole, lines)))
         for kind, (table, key) in _TABLES.items():

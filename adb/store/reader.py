@@ -26,7 +26,7 @@ T = TypeVar("T")
 
 _PAIRS_AT_ONCE = 10_000
 # Of long replies. The query makes some ten copies of each.
-_BYTES_AT_ONCE = 32_000_000
+_BYTES_AT_ONCE = 16_000_000
 # An earlier version stored some replies that the server had abandoned.
 _IS_ANSWER = f"reply IS NOT NULL AND lower(coalesce(reply.finish_reason, '')) IN {FINISHED}"
 

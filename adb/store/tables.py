@@ -9,6 +9,17 @@ from adb.store.connection import Connection
 
 # Small, since encoding one holds up the event loop.
 BATCH_BYTES = 1_500_000
+_LONG_RESPONSE = 500_000
+# The aggregate matches no row, so only the column's statistics are read.
+_LONGEST_RESPONSE = "SELECT stats(any_value(response)).max_string_length FROM _calls WHERE id = ''"
+
+
+def begin(connection: Connection) -> None:
+    """A transaction. Its end merges small groups of rows in memory, so not if replies are long."""
+    [(longest,)] = connection.execute(_LONGEST_RESPONSE).fetchall()
+    if (longest or 0) > _LONG_RESPONSE:
+        connection.execute("SET max_vacuum_tasks = 0")
+    connection.begin()
 
 
 def insert(connection: Connection, table: str, rows: Iterable[object]) -> None:

@@ -18,7 +18,7 @@ from adb.store.connection import Busy, Connection, connect, is_blank
 from adb.store.format import bring_up_to_date
 from adb.store.journal import Journal
 from adb.store.reader import CALL_IDS
-from adb.store.tables import insert, upsert
+from adb.store.tables import begin, insert, upsert
 
 _MOST_BETWEEN_FOLDS = 10
 _FINISH = "UPDATE _runs SET finished = true WHERE id IN ?"
@@ -141,7 +141,7 @@ class Writer:
     @contextmanager
     def _transaction(self) -> Iterator[Connection]:
         with connect(self.path, write=True) as connection:
-            connection.begin()
+            begin(connection)
             yield connection
             connection.commit()
 
