@@ -79,18 +79,25 @@ class Folder(Source):
 
     def _walk(self) -> Iterator[tuple[str, tuple[int, ...]]]:
         """Each file, with what changes when it does. A bucket's clock may not be ours."""
-        waiting, folders = [str(self._root)], set()
+        waiting, folders = [(str(self._root), os.path.realpath(self._root))], set()
         while waiting:
+            path, real = waiting.pop()
             try:
-                found = os.stat(path := waiting.pop())  # noqa: PTH116
+                found = os.stat(path)  # noqa: PTH116
                 if stat.S_ISDIR(found.st_mode) and (found.st_dev, found.st_ino) not in folders:
                     folders.add((found.st_dev, found.st_ino))
-                    names = (each for each in os.listdir(path) if not each.startswith(PREFIX))  # noqa: PTH208
-                    waiting += [os.path.join(path, each) for each in sorted(names, reverse=True)]  # noqa: PTH118
-                elif stat.S_ISREG(found.st_mode) and not os.path.realpath(path).startswith(
-                    self._ours
-                ):
+                    waiting += sorted(_inside(path, real), reverse=True)
+                elif stat.S_ISREG(found.st_mode) and not real.startswith(self._ours):
                     yield path, (found.st_size, found.st_mtime_ns, found.st_ctime_ns)
             except OSError as error:
                 if path == str(self._root) or not isinstance(error, FileNotFoundError):
                     raise SourceError(f"{printable(path)}: {error.strerror}.") from None
+
+
+def _inside(folder: str, real: str) -> Iterator[tuple[str, str]]:
+    """Each path, and where it leads. To resolve them all would take most of a pass."""
+    with os.scandir(folder) as entries:
+        for each in entries:
+            if not each.name.startswith(PREFIX):
+                own = os.path.join(real, each.name)  # noqa: PTH118
+                yield each.path, os.path.realpath(own) if each.is_symlink() else own
