@@ -34,8 +34,8 @@ UNGROUPED = {
 }
 
 
-def score(name):
-    took = timed(*ADB, "score", "--parser=all", "--format=json")
+def score(name, status=0):
+    took = timed(*ADB, "score", "--parser=all", "--format=json", status=status)
     [row] = (r for r in json.loads(took.output) if (r["metric"], r["parser"]) == ("R", "mention"))
     print(f"{name}: {took}; mention {row['forget']:,} of {row['pairs']:,}", flush=True)
 
@@ -55,7 +55,8 @@ def main():
                 timed(*ADB, "init")
                 timed(*ADB, "audit", "--server", url, "--pairs=50", *flags)
                 multiply(50, 1000)
-                score(f"100,000 turns with {name}")
+                # A target that is no code is unscored under the parsers of its parts.
+                score(f"100,000 turns with {name}", status=3 * (name == "aliases"))
 
 
 if __name__ == "__main__":
