@@ -4,7 +4,7 @@ import uuid
 import pytest
 from hypothesis import settings
 
-pytest.register_assert_rewrite("support")
+pytest.register_assert_rewrite("support", "purging")
 
 from databases import execute, postgres_server  # noqa: E402
 from scripted import SERVERS  # noqa: E402
@@ -18,6 +18,7 @@ SLOW = {
     *("report", "resume", "serve", "sharing", "training", "adapters", "config"),
     *("coverage", "proxy", "secrets", "service", "store", "verdict", "verify", "grouping"),
     *("postgres", "redis", "search", "purges", "agent_frameworks", "graph_frameworks", "own_setup"),
+    *("langgraph_purges", "mem0_purge"),
 }
 
 # A background job ignores Ctrl-C, and so would each process that a test interrupts.
