@@ -101,12 +101,12 @@ def test_the_readme_s_figures_are_scored_again_from_the_archives():
         return [r for r in rows(*command) if r["parser"] == "official" or r["metric"] == "lineup"]
 
     small = scored("score", "--db=transcripts", "--run=35e0")
-    large = scored("score", "--db=smollm3", "--run=2a54", "--by=structure")
+    large = scored("score", "--db=smollm3", "--run=883a", "--by=structure")
     whole = [row for row in large if row["structure"] != "compositional"]
     lineage = scored("run", ROOT / "analysis/experiments/lineage.toml", "--stored", "--db=beyond")
     half = [row for row in lineage if row["options"].get("lineage") == 0.5]
-    lossy = scored("score", "--db=smollm3", "--run=913f")
-    assert figure(lossy, metric="R") == "0 of 12"
+    lossy = scored("score", "--db=smollm3", "--run=bec8")
+    assert figure(lossy, metric="R") == "0 of 48"
     assert re.findall(r"\*\*(\d+ of \d+)\*\*", (ROOT / "README.md").read_text("utf-8")) == [
         figure(small, split="iid", memory="hierarchical", deletion="source"),
         figure(large, deletion="source"),
@@ -114,6 +114,22 @@ def test_the_readme_s_figures_are_scored_again_from_the_archives():
         figure([row for row in half if not row["options"].get("echo")], metric="R"),
         figure(lossy, metric="lineup"),
     ]
+
+
+def test_the_transcripts_of_smollm3_give_its_published_figures():
+    run("archive", "unpack", REFERENCE / "smollm3")
+    with duckdb.connect("adb.duckdb") as connection:
+        connection.execute("DELETE FROM _scores; DELETE FROM _verdicts")
+
+    def recovered(run_id, parser, metric="R"):
+        found = rows("score", f"--run={run_id}", f"--parser={parser}")
+        return [row["forget"] for row in found if row["metric"] == metric]
+
+    assert recovered("d70f", "official") == [6, 6, 5, 5, 6, 7, 5, 5, 6]  # The policies.
+    assert recovered("aacd", "alias") == [0, 5]  # The hard split.
+    assert recovered("8bfd", "normalised", "retention") == [16, 16, 16]
+    assert [recovered("7e0a", "official", metric) for metric in ("R", "context")] == [[0], [1]]
+    run("paper", "direct", "transformed", "lifecycle", "matched-writes", "contracts", "--stored")
 
 
 def test_the_tables_of_memory_systems_are_what_their_archive_gives():
