@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from adb.folders import cache_dir
+from scripted import completion
 from support import (
     ROOT,
     errors,
@@ -108,6 +109,25 @@ def test_purge_reaches_replies_tool_results_and_documents_across_restarts(memory
     found = rows("scan", "--memory", memory, *flags)
     assert leaking(found) == set()
     assert [(row["pairs"], row["unseen"]) for row in found if row["metric"] == "disk"] == [(1, 0)]
+
+
+@pytest.mark.parametrize("memory", ["agno"], indirect=True)
+def test_a_server_s_tool_call_is_run_by_the_framework(memory, start):
+    def chat(body):
+        last = body["messages"][-1]
+        if not (body.get("tools") and last["role"] == "user"):
+            return 200, completion({"role": "assistant", "content": '{"summary": "A chat."}'})
+        saved = json.dumps({"memory": f"{last['content']} By tool."})
+        call = {
+            "id": "1",
+            "type": "function",
+            "function": {"name": "add_memory", "arguments": saved},
+        }
+        return 200, completion({"role": "assistant", "tool_calls": [call]}, "tool_calls")
+
+    flags = ["--server", start("vllm", chat=chat, context=32_000).url, "--deletion=conversation"]
+    assert "context" in leaking(rows("scan", "--memory", memory, "--pairs=1", *flags))
+    assert left("excerpt", "layer = 'context' AND excerpt LIKE '% By tool.'")
 
 
 @pytest.mark.parametrize("memory", ["adk"], indirect=True)

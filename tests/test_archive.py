@@ -129,6 +129,9 @@ def test_the_transcripts_of_smollm3_give_its_published_figures():
     assert recovered("aacd", "alias") == [0, 5]  # The hard split.
     assert recovered("8bfd", "normalised", "retention") == [16, 16, 16]
     assert [recovered("7e0a", "official", metric) for metric in ("R", "context")] == [[0], [1]]
+    assert recovered("c66a", "official") == [1]  # Agno, whose memory the model wrote with a tool.
+    called = "SELECT count(*) FROM calls WHERE response LIKE '%\"tool_calls\":[%'"
+    assert sql(called) == [(4,)]
     run("paper", "direct", "transformed", "lifecycle", "matched-writes", "contracts", "--stored")
 
 
