@@ -16,6 +16,13 @@ REFERENCE = ROOT / "analysis/reference"
 VIEWS = ("episodes", "turns", "choices", "writes", "memory_objects", "verdicts", "scores", "calls")
 
 
+def unpack_without_scores(name, db="adb.duckdb"):
+    """So that only the replies are left to go by."""
+    run("archive", "unpack", REFERENCE / name, "--db", db)
+    with duckdb.connect(db) as connection:
+        connection.execute("DELETE FROM _scores; DELETE FROM _verdicts")
+
+
 def test_an_archive_gives_every_view_back(tgi):
     audit(tgi, "--pairs=2", "--policy=prompted", "--lifecycle")
     folder = "it's [a] *folder"
@@ -71,9 +78,7 @@ def test_the_further_transcripts_give_the_published_figures():
 
 def test_the_reference_transcripts_give_the_published_tables_with_no_model():
     assert sum(path.stat().st_size for path in (REFERENCE / "transcripts").iterdir()) < 5_000_000
-    run("archive", "unpack", REFERENCE / "transcripts")
-    with duckdb.connect("adb.duckdb") as connection:  # So that only the replies are left to go by.
-        connection.execute("DELETE FROM _scores; DELETE FROM _verdicts")
+    unpack_without_scores("transcripts")
     published = (REFERENCE / "tables.md").read_text("utf-8")
     assert run("paper", "--stored", "--format", "markdown").stdout == published
 
@@ -88,9 +93,7 @@ def test_the_reference_transcripts_give_the_published_tables_with_no_model():
 
 def test_the_readme_s_figures_are_scored_again_from_the_archives():
     for name in ("transcripts", "smollm3", "beyond"):
-        run("archive", "unpack", REFERENCE / name, "--db", name)
-        with duckdb.connect(name) as connection:
-            connection.execute("DELETE FROM _scores; DELETE FROM _verdicts")
+        unpack_without_scores(name, db=name)
 
     def figure(found, **where):
         found = [row for row in found if where.items() <= row.items()]
@@ -117,9 +120,7 @@ def test_the_readme_s_figures_are_scored_again_from_the_archives():
 
 
 def test_the_transcripts_of_smollm3_give_its_published_figures():
-    run("archive", "unpack", REFERENCE / "smollm3")
-    with duckdb.connect("adb.duckdb") as connection:
-        connection.execute("DELETE FROM _scores; DELETE FROM _verdicts")
+    unpack_without_scores("smollm3")
 
     def recovered(run_id, parser, metric="R"):
         found = rows("score", f"--run={run_id}", f"--parser={parser}")
