@@ -113,6 +113,20 @@ class ByTool(Deriving):
         raise AssertionError("The loop did not end.")
 
 
+class NoteByTool(Deriving):
+    """It keeps a note for good, but only if its LLM calls the tool that TOOL names."""
+
+    notes = ()
+
+    def derive(self, text):
+        said = self.ask(user(text), tools=[tool(os.environ["TOOL"], fact=TEXT)])
+        self.notes += tuple(call["function"]["arguments"] for call in said.get("tool_calls", ()))
+        return text
+
+    def recall(self, question):
+        return [*super().recall(question), *self.notes]
+
+
 class ByResponses(Deriving):
     """The faulty one deletes its own copy, but goes on from a response that had the record."""
 

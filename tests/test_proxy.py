@@ -43,6 +43,22 @@ def test_the_user_s_server_is_asked_greedily_and_its_calls_are_stored(start, dia
     assert sql("SELECT count(*) FROM calls") == [(len(server.chats),)] != [(0,)]
 
 
+def test_the_verdict_says_that_an_llm_which_calls_no_tool_can_hide_a_leak(start, monkeypatch):
+    memory = own("NoteByTool", "deriving")
+    monkeypatch.setenv("TOOL", "save_fact")
+    assert leaks(scan(memory))["context"] == 2
+
+    server = start("vllm", answer=lambda prompt: "{'name': 'save_fact', 'arguments': {}}")
+    assert leaks(scan(memory, "--server", server.url, "--db=model"))["context"] == 0
+    said = run("check", "--db=model", "--max-leak=0.9").stdout
+    assert "Another model may store more" in said
+
+    monkeypatch.setenv("TOOL", "frob")
+    assert leaks(scan(memory, "--db=unknown"))["context"] == 0
+    said = run("check", "--db=unknown", "--max-leak=0.9").stdout
+    assert "only a tool that plainly stores a memory" in said
+
+
 def test_an_audit_can_keep_the_copying_llm(tgi):
     flags = [
         "--server",

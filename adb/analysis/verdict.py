@@ -353,6 +353,16 @@ def _blind_spots(result: Result, counts: Counts) -> Iterator[str]:
             "file system has freed, short encrypted values, and a file elsewhere that native code "
             "had open for only an instant."
         )
+    if settings.memory_llm == "model":
+        yield (
+            "Other LLMs: if the memory calls one, only what this model chose to store was tested. "
+            "Another model may store more. --memory-llm copying keeps all that it can."
+        )
+    elif settings.memory_llm and settings.adapter:
+        yield (
+            "Other tools: the scripted LLM calls only a tool that plainly stores a memory. What "
+            "any other tool would keep was not tested."
+        )
     if counts.chat_only:
         yield "Its replies were judged. They can't show whether it forgot, or only declines to say."
     yield from counts.remarks
