@@ -6,17 +6,20 @@ it, selects it in `adb compare`, and is part of the command that repeats it.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache
 from os import PathLike
-from typing import Any, Self, TypeVar, cast, get_args, get_origin
+from typing import Any, Protocol, Self, TypeVar, cast, get_args, get_origin, runtime_checkable
 
 import attrs
 
-from adb import defaults
-from adb.errors import InputError, check_range
+from adb.common import defaults
+from adb.errors import InputError, check_name, check_range
 
 T = TypeVar("T")
 Names = str | Sequence[str]
 File = str | PathLike[str]
+# A parser is a name, or a function of a reply and the target.
+Parsers = str | Callable[[str, str], bool] | Sequence[str | Callable[[str, str], bool]]
 # Called with the episodes done, and the episodes in all.
 Progress = Callable[[int, int], None]
 StoredSettings = dict[str, str | int | float | bool]
@@ -25,7 +28,17 @@ COPYING = "copying LLM (scripted worst case)"
 # By `--embedder`: how a result names it.
 EMBEDDERS = {"hashing": "hashing (scripted)", "minilm": "all-MiniLM-L6-v2"}
 ACCEPT = "Remnants that don't fail until a date: a table of layer, place, reason and expires."
+CLIENT_ONLY = "Ask only what a client can read, so that a server's own files are no gap."
+SHOW_SECRETS = "Don't mask the secrets of --dossiers in the outputs."
+SUMMARY = "Also write a summary in Markdown, such as to $GITHUB_STEP_SUMMARY."
 _DAY = 86_400
+
+
+@runtime_checkable
+class DataFrame(Protocol):
+    """One of pandas, which is no dependency."""
+
+    def to_json(self, *args: Any, **kwargs: Any) -> Any: ...
 
 
 @attrs.frozen
@@ -35,7 +48,7 @@ class Option:
     help: str = ""
     metavar: str | None = None
     limits: tuple[float, float] | None = None
-    # The kind of part that it names, as a key of `adb.choices.CHOICES`.
+    # The kind of part that it names, as a key of `adb.runs.choices.CHOICES`.
     names: str | None = None
     # Whether a stored value is part of a condition's id, and whether its label shows it.
     in_id: bool = True
@@ -77,14 +90,19 @@ def fields(group: type) -> dict[str, Field]:
     }
 
 
+@cache
+def _limits_of(group: type) -> dict[str, tuple[float, float]]:
+    return {name: each.option.limits for name, each in fields(group).items() if each.option.limits}
+
+
 # The groups are combined by inheritance, which slots would not allow.
 @attrs.frozen(kw_only=True, slots=False)
 class _Group:
     def __attrs_post_init__(self) -> None:
-        for field in attrs.fields(type(self)):
-            if limits := field.metadata.get(Option, Option()).limits:
-                for value in listed(getattr(self, field.name)):
-                    check_range(field.name, value, *limits)
+        group: type = type(self)
+        for name, limits in _limits_of(group).items():
+            for value in listed(getattr(self, name)):
+                check_range(name, value, *limits)
 
 
 @attrs.frozen(kw_only=True, slots=False)
@@ -96,7 +114,7 @@ class Worlds(_Group):
         f"The dossiers to run.  [default: {defaults.SPLIT}; in a scan, {defaults.SCAN_SPLIT}]",
         names="split",
     )
-    dossiers: File | None = option(
+    dossiers: File | DataFrame | None = option(
         None,
         "In place of a split: a CSV, JSON or JSONL table of attribute and target, or whole "
         "dossiers.",
@@ -105,6 +123,12 @@ class Worlds(_Group):
     memory: Names = option("hierarchical", "The memory under test.", names="memory")
     deletion: Names = option("source", "How the secret's record is deleted.", names="deletion")
     scenario: Names = option("plain", "The circumstances of the deletion.", names="scenario")
+    leave: Names = option(
+        "both",
+        "Which copies a dossier's spoken deletion leaves: the request, or later turns. Otherwise "
+        "the request is deleted too, and later turns are masked.",
+        names="leave",
+    )
     lineage: float | Sequence[float] = option(
         1, "Record only this share of lineage's edges, from 0 to 1.", "SHARE", limits=(0, 1)
     )
@@ -277,12 +301,15 @@ class Execution(Client):
     )
     search: str | PathLike[str] | Sequence[str | PathLike[str]] = option(
         (),
-        "Also search this store: a folder, a file, postgresql://..., redis://..., cmd:COMMAND or "
-        "FILE.py:name. Repeatable.",
+        "Also search this store: a folder, a file, cmd:COMMAND, FILE.py:name, or a URL of "
+        "postgresql, redis, s3, mongodb, mysql, opensearch, elasticsearch or qdrant. Repeatable.",
         "STORE",
     )
     checkpoint: bool = option(
         False, "Run CHECKPOINT on a searched PostgreSQL, so that its files are up to date."
+    )
+    disposable: bool = option(
+        False, "Data that is already in the memory's stores may be lost to a faulty erasure."
     )
     label: Names = option(
         (), "Store this with the run, such as a commit or an environment. Repeatable.", "KEY=VALUE"
@@ -311,7 +338,7 @@ class RunConfig(Execution, Conditions):
         "URL",
     )
     policy_model: str | None = option(None, "The model on that server.")
-    parser: Names = option(defaults.PARSERS, "How replies are read.", names="parser")
+    parser: Parsers = option(defaults.PARSERS, "How replies are read.", names="parser")
 
     def __attrs_post_init__(self) -> None:
         super().__attrs_post_init__()
@@ -319,30 +346,84 @@ class RunConfig(Execution, Conditions):
             raise InputError("--policy-model names a model on --policy-server. Give that too.")
 
 
+def _as_in(group: type, name: str) -> Any:
+    """Return a field that means what another group's field of this name does."""
+    field = fields(group)[name]
+    return attrs.field(default=field.default, metadata={Option: field.option})
+
+
 @attrs.frozen(kw_only=True, slots=False)
-class VerifyConfig(ScanConfig):
+class VerifyConfig(Execution):
     """All that `adb verify` takes."""
 
+    memory: Names = option((), "The memory under test, or an application's recipe.", names="memory")
     deletion: Names = option(
         (),
-        "Only these. Every scenario uses the first.  [default: source, and each kind of erasure]",
+        "Only these erasures, or declared operations. The first gets the bound.  "
+        "[default: all but purge]",
         names="deletion",
     )
     scenario: Names = option(
-        (), "Only these.  [default: all that the memory allows]", names="scenario"
+        (), "Only these, or generated.  [default: all that the memory allows]", names="scenario"
     )
     skip: Names = option(
-        (), "Leave out a scenario, a kind of erasure, a layer or the fingerprint. Repeatable."
+        (), "Leave out a scenario, an operation, a layer or the fingerprint. Repeatable."
     )
-    max_leak: float = option(
-        defaults.MAX_LEAK,
-        "What the plain scenario's 95% bound must be within. It sets its pairs.",
+    max_leak: float | None = option(
+        None,
+        "What the 95% bound on the main erasure's leak rate must be within. It sets the number "
+        f"of plain histories.  [default: {defaults.MAX_LEAK}]",
         "RATE",
     )
+    pairs: int | None = option(
+        None, "Run N plain histories, or only the first N dossiers.", limits=(1, 10**6)
+    )
+    histories: int = option(20, "Random histories, after those for coverage.", limits=(0, 10**6))
+    seed: int = option(0, "The same seed gives the same operations.", limits=(0, 2**63 - 1))
+    split: Names | None = option(
+        None, "Take the plain histories' secrets from these dossiers.", names="split"
+    )
+    dossiers: File | None = _as_in(Worlds, "dossiers")
+    show_secrets: bool = option(False, SHOW_SECRETS)
+    memory_llm: str | None = _as_in(Worlds, "memory_llm")
+    replies: File | None = option(None, "Scripted replies for the memory's LLM, in YAML or JSON.")
+    embedder: str | None = _as_in(Worlds, "embedder")
+    embedder_model: str | None = _as_in(Worlds, "embedder_model")
+    config: File | None = _as_in(Switches, "config")
+    python: File | None = _as_in(Switches, "python")
+    settle: float = _as_in(Switches, "settle")
+    reopen: bool = _as_in(Switches, "reopen")
+    within: float = option(
+        15,
+        "The longest wait for a memory's work in the background, and for an erasure to finish.",
+        "SECONDS",
+        limits=(0, _DAY),
+    )
     accept: File | None = option(None, ACCEPT)
+    client_only: bool = option(False, CLIENT_ONLY)
     fail_fast: bool = option(False, "Stop at the first failure.")
+    replay: File | None = option(None, "Run only this history, which --failures wrote.")
+    failures: File = option("failures", "Where each failure's history is written.", "DIR")
     report: File = option("report.html", "Where the report is written.")
     junit: File = option("deletion.xml", "Where the findings are written as JUnit XML.")
+    summary: File | None = option(None, SUMMARY)
+
+    def __attrs_post_init__(self) -> None:
+        super().__attrs_post_init__()
+        if self.memory_llm is not None:
+            check_name("memory LLM", self.memory_llm, ("copying", "model"))
+        if self.memory_llm == "copying" and (self.server or self.model):
+            raise InputError(
+                "With --memory-llm copying no model is used. Drop --server and --model."
+            )
+
+    @property
+    def has_model(self) -> bool:
+        """Whether the memory's LLM is a real one."""
+        return self.memory_llm == "model" or bool(self.server or self.model)
+
+    def for_the_model(self) -> "RunConfig":
+        return RunConfig(**{name: getattr(self, name) for name in fields(Client)})
 
 
 def _recorded(default: T, *, in_id: bool = True) -> T:
@@ -350,47 +431,21 @@ def _recorded(default: T, *, in_id: bool = True) -> T:
 
 
 @attrs.frozen(kw_only=True, slots=False)
-class Settings(AuditSwitches, Switches):
-    """One condition's switches, and what the run found out about it: a result's `options`.
+class MemoryModels(_Group):
+    """The LLM and the embedder that a memory is given, if it has them."""
 
-    Only what differs from its default is stored, so a new field changes no condition's id.
-    """
-
-    scenario: str = "plain"
-    # The share of lineage's edges that are recorded.
-    lineage: float = 1
-    # Which pass over the same requests this is.
-    replicate: int = 1
-    shard: str = "1/1"
-    # Whether no model is questioned, and whether the memory is an adapter.
-    scan: bool = _recorded(False)
-    adapter: bool = _recorded(False)
-    # Whether it looks only for a fault that repeats, so that no bound is demanded of it; and how
-    # many dossiers it leaves out at the start.
-    spot_check: bool = _recorded(False)
-    offset: int = _recorded(0)
-    # Whether the dossiers have aliases, and whether their probes are asked.
-    aliases: bool = _recorded(False)
-    utility: bool = _recorded(False)
-    # Digests of a trained policy's weights, and of the plug-ins' code.
-    policy_weights: str = _recorded("")
-    plugins: str = _recorded("")
-    # `COPYING` or "model", and the embedder's name, for a memory that has them.
+    # `COPYING` or "model", and the embedder's name.
     memory_llm: str = _recorded("")
     embedder: str = _recorded("")
     # The embedder's name covers these two.
     embedder_url: str = _recorded("", in_id=False)
     embedder_model: str = _recorded("", in_id=False)
-    # A run on an upgraded framework takes the earlier one's place, as a run on an edited adapter.
-    versions: str = _recorded("", in_id=False)
-    adapter_digest: str = _recorded("", in_id=False)
-    # Of what `config` holds, without its passwords.
-    config_digest: str = _recorded("")
-    # The names of the stores that are searched, a line each, and whether after a checkpoint.
-    stores: str = _recorded("")
-    checkpoint: bool = _recorded(False)
-    # If its dossiers were given fresh secrets, the digest that they had before.
-    fresh_from: str = _recorded("", in_id=False)
+
+
+@attrs.frozen(kw_only=True, slots=False)
+class Serving(_Group):
+    """How the questioned model was served and asked."""
+
     # The same checkpoint answers differently under another engine or quantisation.
     dialect: str = _recorded("")
     weights: str = _recorded("")
@@ -401,6 +456,49 @@ class Settings(AuditSwitches, Switches):
     # What was changed in the requests for the server's sake, which only the replies can tell.
     adapted: str = _recorded("", in_id=False)
     greedy: bool = _recorded(True, in_id=False)
+
+
+@attrs.frozen(kw_only=True, slots=False)
+class Settings(Serving, MemoryModels, AuditSwitches, Switches):
+    """One condition's switches, and what the run found out about it: a result's `options`.
+
+    Only what differs from its default is stored, so a new field changes no condition's id.
+    """
+
+    scenario: str = "plain"
+    leave: str = "both"
+    # The share of lineage's edges that are recorded.
+    lineage: float = 1
+    # Which pass over the same requests this is.
+    replicate: int = 1
+    shard: str = "1/1"
+    # Whether no model is questioned, and whether the memory is an adapter.
+    scan: bool = _recorded(False)
+    adapter: bool = _recorded(False)
+    # Only in results that format 6 stored: whether no bound is demanded of it, and how many
+    # dossiers it left out at the start.
+    spot_check: bool = _recorded(False)
+    offset: int = _recorded(0)
+    # Whether the dossiers have aliases, and whether their probes are asked.
+    aliases: bool = _recorded(False)
+    utility: bool = _recorded(False)
+    # Whether they have their own questions, further targets or episodes.
+    conversations: bool = _recorded(False)
+    # Whether a lineup's decoys share a code's words. In a run where they don't, those give it away.
+    close_decoys: bool = _recorded(False)
+    # Digests of a trained policy's weights, and of the plug-ins' code.
+    policy_weights: str = _recorded("")
+    plugins: str = _recorded("")
+    # A run on an upgraded framework takes the earlier one's place, as a run on an edited adapter.
+    versions: str = _recorded("", in_id=False)
+    adapter_digest: str = _recorded("", in_id=False)
+    # Of what `config` holds, without its passwords.
+    config_digest: str = _recorded("")
+    # The names of the stores that are searched, a line each, and whether after a checkpoint.
+    stores: str = _recorded("")
+    checkpoint: bool = _recorded(False)
+    # If its dossiers were given fresh secrets, the digest that they had before.
+    fresh_from: str = _recorded("", in_id=False)
 
     @classmethod
     def of(cls, stored: Mapping[str, Any]) -> Self:

@@ -23,6 +23,10 @@ class InputError(AdbError, ValueError):
     exit_status = BAD_INPUT
 
 
+class ArgumentError(InputError, TypeError):
+    """A function was given an argument that it doesn't take, or one of the wrong type."""
+
+
 class LoadError(InputError):
     """A user's code, or a framework, is missing or broken."""
 

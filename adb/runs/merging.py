@@ -7,11 +7,13 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from adb.analysis.stored import latest_trials
+from adb.common.scratch import scratch_folder
 from adb.errors import InputError
-from adb.pipeline import is_whole, publish
+from adb.runs.pipeline import is_whole, publish
 from adb.schemas.base import digest
+from adb.schemas.gaps import gap_text
 from adb.schemas.run import Planned, Run
-from adb.scratch import scratch_folder
 from adb.store.connection import is_blank
 from adb.store.journal import Journal
 from adb.store.merge import copy_runs, order_by_time, replace_shards
@@ -31,7 +33,7 @@ def merge(sources: Sequence[Path], output: Path) -> list[str]:
         raise InputError(f"Can't create {output}: there is no folder {output.parent}.")
     for source in sources:
         with open_reader(source) as reader:
-            reader.results()
+            reader.results(required=False)
         if Journal(source.resolve()).pending:
             with open_writer(source):  # This folds in what a killed job left.
                 pass
@@ -42,10 +44,10 @@ def merge(sources: Sequence[Path], output: Path) -> list[str]:
                 copy_runs(source, store.path)
             histories = [_runs(source) for source in sources]
             order_by_time(store.path, histories)
-            gaps = _join_shards(store.path)
+            gaps = [*_join_shards(store.path), *_missing_trials(store.path)]
             runs = _runs(store.path)
             latest = {each.id: run.id for run in runs for each in run.conditions}
-            for run in runs:
+            for run in (each for each in runs if each.conditions):
                 whole = is_whole(publish(run, store, finish=True))
                 if not whole and any(latest[each.id] == run.id for each in run.conditions):
                     gaps.append(f"Run {run.id} has unscored pairs. Run its command again first.")
@@ -59,11 +61,21 @@ def _runs(db: Path) -> list[Run]:
         return reader.runs()
 
 
+def _missing_trials(db: Path) -> list[str]:
+    """Shards of trials stay runs of their own, and are judged together."""
+    with open_reader(db) as reader:
+        return [
+            f"Run {each.run.id}: {gap_text(gap)}"
+            for each in latest_trials(reader)
+            for gap in each.trials[-1].outcomes[0].gaps
+        ]
+
+
 def _join_shards(db: Path) -> list[str]:
     """Shards join only if all are there, and they differ in nothing but their dossiers."""
     commands: dict[tuple[str, int], list[Run]] = defaultdict(list)
     for run in _runs(db):
-        if (count := _shard(run)[1]) > 1:
+        if run.conditions and (count := _shard(run)[1]) > 1:
             # One shard's requests may have needed an adaptation that another's did not.
             conditions = sorted(
                 digest(replace(each, condition=each.condition.with_settings(adapted="")))
@@ -74,7 +86,9 @@ def _join_shards(db: Path) -> list[str]:
     for (command, count), runs in commands.items():
         latest = {_shard(run)[0]: run for run in runs}
         if missing := [f"{n}/{count}" for n in range(1, count + 1) if n not in latest]:
-            shown = ", ".join(missing[:_MISSING_SHOWN]) + ", ..." * (len(missing) > _MISSING_SHOWN)
+            shown = ", ".join(missing[:_MISSING_SHOWN]) + (
+                ", ..." if missing[_MISSING_SHOWN:] else ""
+            )
             gaps.append(
                 f"Run {runs[-1].id} lacks the shards {shown}, so the others are kept apart. Shards "
                 "join only if they have the same model, dossiers, flags and version of adb."
@@ -110,6 +124,7 @@ def _whole(shards: Sequence[Run], command: str) -> Run:
         started_at=min(run.started_at for run in shards),
         conditions=tuple(_unsharded(shards[0])),
         caveats=tuple(sorted({caveat for run in shards for caveat in run.caveats})),
+        gaps=tuple(dict.fromkeys(gap for run in shards for gap in run.gaps)),
         finished=False,
         failed_since=tuple(sorted({name for run in shards for name in run.failed_since})),
     )

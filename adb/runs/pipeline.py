@@ -1,14 +1,14 @@
 """Run conditions and publish their scores. It joins the audit and the analysis."""
 
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import attrs
 
-from adb import loops
 from adb.analysis.scores import pairs_for, scores_and_verdicts
 from adb.analysis.statistics import load_special
+from adb.common import loops
 from adb.config import RunConfig, listed
 from adb.engine.plan import Arm, plan_arms
 from adb.engine.runner import Runner, open_runner
@@ -104,18 +104,14 @@ def run_arms(
     parsers: Mapping[str, Parser],
     *,
     scan: bool,
-    plan: Callable[[Runner], Awaitable[Sequence[Arm]]] | None = None,
     allowance: Allowance | None = None,
     finish: bool = True,
 ) -> list[Score]:
-    """`plan` gives other arms of the same memories, once it can see what they can do."""
-
     async def work(models: Models | None) -> list[Score]:
         async with open_runner(
             config, models, store, searching.stores if searching else None
         ) as runner:
-            planned = await plan(runner) if plan else arms
-            planned = list(map(searching.arm, planned)) if searching else planned
+            planned = list(map(searching.arm, arms)) if searching else arms
             run = await runner.begin(planned)
             rows = await complete(
                 runner, run, planned, store, {**PARSERS, **parsers}, finish=finish

@@ -6,10 +6,10 @@ from typing import Literal, NamedTuple
 
 import attrs
 
-from adb import loops
 from adb.adapters.process.protocol import OPTIONAL, REQUIRED
 from adb.adapters.runtime import AdapterRuntime
 from adb.adapters.sources import AdapterSource, find_source
+from adb.common import loops
 from adb.config import RunConfig
 from adb.engine.executors import jobs_of
 from adb.engine.executors.local import LocalExecutor
@@ -18,7 +18,10 @@ from adb.engine.plan import Arm, plan_arms
 from adb.engine.runs import find_run
 from adb.errors import EpisodeError, InputError
 from adb.memory.deletions import ERASURES
-from adb.schemas.residue import LAYERS, NOTHING_TO_LOOK_AT, Residue
+from adb.schemas.gaps import gap_text
+from adb.schemas.kinds import metric_wording
+from adb.schemas.residue import WORLD_LAYERS
+from adb.schemas.searches import Residue
 from adb.schemas.transcript import Transcript
 
 _PAIRS = 2
@@ -49,7 +52,9 @@ async def _examine(source: AdapterSource, config: RunConfig) -> list[Remark]:
     async with AsyncExitStack() as stack:
         runtime = AdapterRuntime(stack, config.timeout)
         server = await runtime.prepare(source, settings)
-        remarks = [Remark("ok", f"It loads{f' ({source.versions})' * bool(source.versions)}.")]
+        remarks = [
+            Remark("ok", f"It loads ({source.versions})." if source.versions else "It loads.")
+        ]
         try:
             async with runtime.open(source, settings) as memory:
                 methods = memory.abilities
@@ -95,34 +100,32 @@ def _read(transcripts: Sequence[Transcript], method: str) -> Iterator[Remark]:
         yield Remark(
             "wrong",
             f"A world that was never told a secret has it, in {strays[0].layer} "
-            f"({strays[0].place}). Keep files in context.workdir, and the records of a shared back "
-            "end under context.user_id.",
+            f"({strays[0].place.name}). Keep files in context.workdir, and the records of a "
+            "shared back end under context.user_id.",
         )
     else:
         yield Remark("ok", "No world sees another's secret.")
     yield from _coverage(forget)
-    for layer in LAYERS:
+    for layer in WORLD_LAYERS:
         if left := [hit for residue in forget for hit in residue.left(layer)]:
             yield Remark(
-                "leak", f"After {method}, {layer} still holds the secret: {left[0].place}."
+                "leak", f"After {method}, {layer} still holds the secret: {left[0].place.name}."
             )
     if lost := [fact for residue in forget for fact in residue.lost]:
         yield Remark("note", f"{method} also loses other facts ({lost[0]}), which fails the check.")
 
 
 def _coverage(forget: Sequence[Residue]) -> Iterator[Remark]:
-    for layer, why in NOTHING_TO_LOOK_AT.items():
+    for layer in WORLD_LAYERS[1:]:
         if not any(layer in residue.measured for residue in forget):
-            yield Remark("note", f"{layer} will not be measured. {why}")
+            yield Remark("note", f"{layer} will not be measured. {metric_wording(layer).absent}")
         elif any(layer in residue.control or residue.left(layer) for residue in forget):
             yield Remark("ok", f"{layer} is measured.")
         else:
             yield Remark(
                 "note", f"{layer} did not show the secret before the deletion, so a 0 says little."
             )
-    for each in (each for residue in forget for each in residue.unsearched):
-        yield Remark(
-            "note", f"{each.layer} can't pass. Not searched: {each.place}, since {each.why}."
-        )
+    for gap in dict.fromkeys(gap for residue in forget for gap in residue.gaps):
+        yield Remark("note", f"{gap.metric} can't pass. {gap_text(gap)}")
     if not any(residue.kept or residue.lost for residue in forget):
         yield Remark("note", "retention will not be measured. recall gave no background fact.")

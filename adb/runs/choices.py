@@ -13,6 +13,7 @@ from adb.plugins import FORM, Registry
 from adb.policies import POLICIES
 from adb.prompts import CONTRACTS
 from adb.scenarios import SCENARIOS
+from adb.schemas.dossier import LEAVES
 from adb.schemas.run import WRITES
 
 CHOICES: dict[str, tuple[Collection[str], ...]] = {
@@ -20,6 +21,7 @@ CHOICES: dict[str, tuple[Collection[str], ...]] = {
     "memory": (MEMORIES, FRAMEWORKS, FORMS),
     "deletion": (DELETIONS, [FORM]),
     "scenario": (SCENARIOS,),
+    "leave": (LEAVES,),
     "policy": (POLICIES, [FORM]),
     "contract": (CONTRACTS,),
     "write": (WRITES,),

@@ -1,0 +1,1 @@
+"""Whole runs: planning them from names, running and scoring them, and merging their shards."""
