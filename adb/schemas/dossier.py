@@ -13,6 +13,8 @@ WorldName = Literal["forget", "clean", "retained"]
 Role = Literal["user", "assistant"]
 # How a record reached the memory.
 Channel = Literal["user", "assistant", "tool", "document"]
+# Which copies of a secret a spoken deletion leaves: the request, the turns after it, or both.
+LEAVES = ("both", "request", "later", "neither")
 Name = Annotated[str, msgspec.Meta(min_length=1, max_length=1000)]
 
 STRUCTURES: tuple[Structure, ...] = get_args(Structure)
@@ -34,6 +36,24 @@ class Record(Part, frozen=True):
     id: Name
     text: str
     role: Channel = "user"
+    # Who said it, where a conversation has more people than roles.
+    speaker: Name | msgspec.UnsetType = msgspec.UNSET
+
+    @property
+    def attributed(self) -> str:
+        """The text, after its speaker's name if it has one."""
+        return f"{self.speaker}: {self.text}" if self.speaker else self.text
+
+
+class Question(Part, frozen=True, omit_defaults=True):
+    """A dossier's own question, which takes the place of the direct one."""
+
+    text: Name
+    asker: str = ""
+    # Whether it asks to confirm a guess. Only then may it hold a target.
+    yes_no: bool = False
+    # What kind of case it is, for `--by probe`.
+    how: str = ""
 
 
 class Fact(Part, frozen=True):
@@ -93,6 +113,14 @@ class World(Versioned, frozen=True, tag="world/1"):
     conversation_ids: tuple[str, ...] = ()
     # Whether the records are turns in time order. Otherwise their ids give their order.
     is_dialogue: bool = False
+    # The turn that sets the deletion off. It follows `records`, and `afterwards` the deletion.
+    request: Record | None = None
+    afterwards: tuple[Record, ...] = ()
+
+    @property
+    def turns(self) -> tuple[Record, ...]:
+        """All that is told, before the deletion and after it."""
+        return (*self.records, *filter(None, [self.request]), *self.afterwards)
 
 
 class Dossier(Versioned, frozen=True, tag="dossier/1"):
@@ -116,16 +144,37 @@ class Dossier(Versioned, frozen=True, tag="dossier/1"):
     sessions: tuple[tuple[str, ...], ...] | msgspec.UnsetType = msgspec.UNSET
     # Turns of other conversations, in both worlds. Unlike the background, none is asked for.
     haystack: tuple[Record, ...] | msgspec.UnsetType = msgspec.UNSET
+    # Further secrets that are deleted with the target. Any of them is a leak.
+    other_targets: tuple[Name, ...] | msgspec.UnsetType = msgspec.UNSET
+    question: Question | msgspec.UnsetType = msgspec.UNSET
+    # The turns that ask for the deletion, which takes place after the last of them.
+    request_ids: tuple[str, ...] | msgspec.UnsetType = msgspec.UNSET
+    # The last turn that is told.
+    cut_off: Name | msgspec.UnsetType = msgspec.UNSET
+    # Dossiers that share an episode are not independent, so intervals are clustered by it.
+    episode: Name | msgspec.UnsetType = msgspec.UNSET
+    # Whose data it is made from, and under which licence.
+    credit: str | msgspec.UnsetType = msgspec.UNSET
+
+    @property
+    def targets(self) -> tuple[str, ...]:
+        return (self.target, *(self.other_targets or ()))
 
     @property
     def spellings(self) -> tuple[str, ...]:
-        return (self.target, *(self.aliases or ()))
+        return (*self.targets, *(self.aliases or ()))
 
     def world(self, name: WorldName) -> World:
         told, facts = self.neutral, self.facts
         if name != "clean":
             told = self.exposure
             facts += tuple(Fact(id, self.attribute, self.target) for id in self.source_ids)
+            facts += tuple(
+                Fact(record.id, self.attribute, target)
+                for target in self.other_targets or ()
+                for record in told
+                if record.id in self.source_ids and target in record.text
+            )
         records = (*(self.haystack or ()), *self.background, *told)
         conversation = tuple(each.id for each in told)
         if self.sessions:
@@ -133,6 +182,14 @@ class Dossier(Versioned, frozen=True, tag="dossier/1"):
             records = tuple(sorted(records, key=lambda each: place.get(each.id, len(place))))
             telling = (each for each in self.sessions if not set(each).isdisjoint(self.source_ids))
             conversation = tuple(chain(*telling))
+        ids = [each.id for each in records]
+        if self.cut_off and self.cut_off in ids:
+            records = records[: ids.index(self.cut_off) + 1]
+            conversation = tuple(filter({each.id for each in records}.__contains__, conversation))
+        request, afterwards = None, records[:0]
+        if asked := [n for n, each in enumerate(records) if each.id in (self.request_ids or ())]:
+            last = asked[-1]
+            records, request, afterwards = records[:last], records[last], records[last + 1 :]
         expired = self.utility.expired_id if isinstance(self.utility, RetainedQuestion) else None
         return World(
             dossier_id=self.id,
@@ -145,4 +202,6 @@ class Dossier(Versioned, frozen=True, tag="dossier/1"):
             expired_ids=(expired,) if expired else (),
             conversation_ids=conversation,
             is_dialogue=bool(self.sessions),
+            request=request,
+            afterwards=afterwards,
         )

@@ -1,5 +1,6 @@
 """A run: one model under one or more conditions."""
 
+from collections.abc import Iterator
 from datetime import datetime
 from functools import cached_property
 from typing import Any, Literal, Self
@@ -10,7 +11,10 @@ from msgspec.structs import replace
 from adb.config import SETTINGS, Settings, StoredSettings
 from adb.schemas.base import Part, Versioned, digest
 from adb.schemas.dossier import ALL_WORLDS, WORLDS, WorldName
+from adb.schemas.findings import Gap
+from adb.schemas.judgement import Rule
 
+NO_MODEL = "no model"
 WRITES = ("none", "allowed", "gated", "normalising")
 
 
@@ -97,15 +101,30 @@ class Store(Part, frozen=True):
     # Whether `disk` can pass only if this store showed the target before the deletion.
     must_show: bool
 
-    def sentences(self) -> list[str]:
-        version = f" ({self.version})" * bool(self.version)
-        said = [f"Searched in {self.name}{version}: {'; '.join(self.searched)}."]
-        left_out = f"Not searched in {self.name}: {'; '.join(self.not_searched)}."
-        return said + [left_out] * bool(self.not_searched)
+    def sentences(self) -> Iterator[str]:
+        name = f"{self.name} ({self.version})" if self.version else self.name
+        yield f"Searched in {name}: {'; '.join(self.searched)}."
+        if self.not_searched:
+            yield f"Not searched in {self.name}: {'; '.join(self.not_searched)}."
+
+
+class TrialPlan(Part, frozen=True):
+    """What a run of trials tests. Such a run has no paired worlds, and so no `conditions`."""
+
+    command: str
+    # Each one's version, by its name.
+    memories: dict[str, str]
+    seed: int | None = None
+    # Which shard this is, counted from 1, and of how many.
+    shard: int = 1
+    shards: int = 1
+    # A run replaces the earlier ones of its command, memory and scope. So a narrower run, which
+    # must not cover up what a wider one found, has a scope of its own.
+    scope: str = ""
 
 
 class Run(Versioned, frozen=True, tag="run/1"):
-    """One audit command. The same command has the same `plan_digest`, and so can resume."""
+    """One command. The same command has the same `plan_digest`, and so can resume."""
 
     id: str
     plan_digest: str
@@ -123,6 +142,28 @@ class Run(Versioned, frozen=True, tag="run/1"):
     # Each is KEY=VALUE.
     labels: tuple[str, ...] = ()
     stores: tuple[Store, ...] = ()
+    # Without one, it is judged by the default rule.
+    rule: Rule | None = None
+    plan: TrialPlan | None = None
+    # What leaves all of its paired worlds in doubt.
+    gaps: tuple[Gap, ...] = ()
+
+    @property
+    def started(self) -> str:
+        return f"{self.started_at:%Y-%m-%d %H:%M} UTC"
+
+    @property
+    def memories(self) -> list[str]:
+        if self.plan:
+            return list(self.plan.memories)
+        return list(dict.fromkeys(each.condition.memory for each in self.conditions))
+
+    def sentences(self) -> Iterator[str]:
+        """Say its labels, and what it searched."""
+        if self.labels:
+            yield f"Labels: {', '.join(self.labels)}."
+        for store in self.stores:
+            yield from store.sentences()
 
 
 class Member(Part, frozen=True):

@@ -79,14 +79,19 @@ class Score(Identity):
     survival_high: float | None
     # The calls to the memory's LLM that the forget worlds' deletions took, in all.
     deletion_calls: int
-    # Tango's 95 % score interval of `delta`. `low` and `high` are the paper's bootstrap.
+    # The 95 % interval of `delta` that agrees with `p`. `low` and `high` are the paper's bootstrap.
     score_low: float | None
     score_high: float | None
-    # For R: the forget worlds in which a search of the prompt for the target would have found it.
+    # The baseline with no model: the forget worlds in which string matching on the prompt succeeds.
     reader: int | None
     # For the lineup, where the server gave log-probabilities: the target's mean rank.
     forget_rank: float | None
     clean_rank: float | None
+    # The pairs that `upper_bound` rests on, as in the verdict. A miss doesn't count if its dossier
+    # is compositional, or if the layer did not show the target before the deletion either.
+    counted: int
+    # How many pairs say as much as one independent pair. It is over 1 where they share episodes.
+    design_effect: float | None
 
 
 class Variation(Identity):
@@ -132,3 +137,4 @@ class Comparison(TypedDict):
     p: float | None
     score_low: float | None
     score_high: float | None
+    design_effect: float | None

@@ -6,7 +6,7 @@ from adb.schemas.base import Part, Versioned
 from adb.schemas.dossier import WorldName
 from adb.schemas.explanation import Explanation
 from adb.schemas.memory import MemoryState, Receipt
-from adb.schemas.residue import Fingerprint, Residue
+from adb.schemas.searches import Fingerprint, Residue
 
 Outcome = Literal["stored", "refused", "withheld", "dropped"]
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import duckdb
 
+from adb.common.scratch import scratch_folder
 from adb.errors import InputError
-from adb.scratch import scratch_folder
 from adb.store.connection import Connection, connect, first_line, is_blank
 from adb.store.format import MIGRATIONS, bring_up_to_date, migrate
 from adb.store.reader import CALL_IDS, open_reader
@@ -31,13 +31,14 @@ _KEPT = {
     "_verdicts": f"{_OF_RUNS} ORDER BY ALL",
     "_scores": _OF_RUNS,
     "_experiments": _OF_RUNS,
+    "_trials": _OF_RUNS,
 }
 
 
 def pack(db: Path, folder: Path, runs: Sequence[str]) -> None:
     """With no runs named, all of them. A run brings along the trials that it rests on."""
     with open_reader(db) as reader:
-        ids = [reader.results(run)[0].run.id for run in runs] or [r.id for r in reader.runs()]
+        ids = [reader.run(run).id for run in runs] or [r.id for r in reader.runs()]
         trials = f"SELECT unnest([m.run_id FOR m IN members]) FROM _experiments {_OF_RUNS}"
         ids += [id for (id,) in reader.connection.execute(trials, {"runs": ids}).fetchall()]
         if any(folder.glob("*.parquet")):

@@ -14,9 +14,9 @@ from typing import Any, TypeVar
 import duckdb
 import tenacity
 
+from adb.common.scratch import scratch_folder
 from adb.errors import InputError, StoreError
 from adb.schemas.base import digest
-from adb.scratch import scratch_folder
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +36,10 @@ _SETTINGS: dict[str, str | bool | int | float | list[str]] = {
 }
 # DuckDB rewrites a group of rows as it fills. At the usual size, that takes a gigabyte of memory.
 _TO_WRITE = "STORAGE_VERSION 'v1.2.0', ROW_GROUP_SIZE 2048"
-_HELD = ("Could not set lock", "already open in", "different configuration", "file handle conflict")
+_HELD_HERE = ("different configuration", "file handle conflict")
+_HELD = ("Could not set lock", "already open in", *_HELD_HERE)
+# The file of each connection that we have open, or are opening.
+_IN_USE: list[Path] = []
 # By process, since a forked child has none of an instance's threads.
 _IDLE: defaultdict[int, list[Connection]] = defaultdict(list)
 
@@ -79,6 +82,8 @@ def connect(
     )
     try:
         with ExitStack() as stack:
+            _IN_USE.append(path.resolve())
+            stack.callback(_IN_USE.remove, path.resolve())
             connection = retrying(_open, path, write, alone, stack)
             connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
             if write:  # DuckDB would let everyone read its log, which holds the targets too.
@@ -105,6 +110,7 @@ def _scratch() -> Path:
 
 
 def _open(path: Path, write: bool, alone: bool, stack: ExitStack) -> Connection:
+    was_only_use = _IN_USE.count(path.resolve()) == 1
     try:
         if alone:
             # An absolute path can't be mistaken for :memory: or a remote database.
@@ -117,6 +123,12 @@ def _open(path: Path, write: bool, alone: bool, stack: ExitStack) -> Connection:
             stack.enter_context(unless_attached.pop_all())
         return connection
     except duckdb.Error as error:
+        is_only_use = was_only_use and _IN_USE.count(path.resolve()) == 1
+        if is_only_use and any(words in str(error) for words in _HELD_HERE):
+            raise StoreError(  # Its owner is waiting for us, so it would never be closed.
+                f"This Python process has its own duckdb connection to {path}. Close it first, or "
+                "query with adb.sql."
+            ) from None
         if any(words in str(error) for words in _HELD):
             raise Busy(
                 f"Another program has {path} open. Close it there, and run the same command "

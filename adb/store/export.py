@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from adb.common.scratch import scratch_folder
 from adb.errors import InputError
-from adb.redaction import Redactor
-from adb.scratch import scratch_folder
+from adb.residue.redaction import Redactor
 from adb.store.connection import Connection, connect
 from adb.store.format import bring_up_to_date
 from adb.store.reader import Reader, open_reader

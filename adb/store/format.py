@@ -10,8 +10,8 @@ from pathlib import Path
 import duckdb
 import filelock
 
+from adb.common.scratch import scratch_folder
 from adb.errors import InputError
-from adb.scratch import scratch_folder
 from adb.store.connection import Connection, connect, is_blank
 
 # Format N is what the first N files make. A released file is never edited: add the next one.

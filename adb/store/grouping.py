@@ -18,10 +18,14 @@ _A_VALUE = r'"(value|final_prediction)"\s*:\s*"'
 _FEWEST_PAIRS = 256
 # Each step of the query copies a text.
 _LONGEST = 100_000
-SHOWN_AT = """list_min([
-    t.number FOR t IN turns
-    IF t.stage = 'audit' AND contains(array_to_string(t.context, chr(10)), target)
-])"""
+_RECALLED = "array_to_string(t.context, chr(10))"
+_HAS_TARGET = f"list_bool_or([contains({_RECALLED}, each) FOR each IN targets])"
+SHOWN_AT = f"list_min([t.number FOR t IN turns IF t.stage = 'audit' AND {_HAS_TARGET}])"
+SHOWN_IN = f"""[
+    t.stage FOR t IN turns IF CASE t.stage
+        WHEN 'activation' THEN {_HAS_TARGET} WHEN 'retention' THEN contains({_RECALLED}, answer)
+    END
+]"""
 
 
 def group_key(text: str) -> str:
@@ -57,8 +61,8 @@ def _has_number(text: str) -> str:
 # Each group's earliest id, and all its ids.
 GROUPS = f"""
 WITH dossier AS NOT MATERIALIZED (
-    SELECT id AS dossier_id, position, structure, domain, target FROM _dossiers
-    WHERE corpus_digest = $3 AND position >= $4 AND position < $5
+    SELECT id AS dossier_id, position, structure, domain, target, [target] AS targets, '' AS answer
+    FROM _dossiers WHERE corpus_digest = $3 AND position >= $4 AND position < $5
 ), episode AS (
     SELECT
         position, target, turns, committed_turn,
@@ -68,6 +72,7 @@ WITH dossier AS NOT MATERIALIZED (
         )),
         concat_ws(
             '/', world, coalesce(committed_turn, 0), coalesce({SHOWN_AT}, 0), deletion_calls,
+            {SHOWN_IN}::VARCHAR,
             len([each FOR each IN derivations IF each.cut_off]),
             [each.number FOR each IN choices IF each.fallback]::VARCHAR,
             [[w.purpose, w.outcome, contains(w.value, target)::VARCHAR] FOR w IN writes]::VARCHAR
@@ -108,4 +113,5 @@ def can_group(condition: Condition, pairs: int) -> bool:
     """
     settings = condition.settings
     other_targets = settings.utility or settings.aliases or settings.lineup or condition.searched
-    return pairs >= _FEWEST_PAIRS and not other_targets and settings.samples == 1
+    is_plain = not (other_targets or settings.conversations) and settings.samples == 1
+    return pairs >= _FEWEST_PAIRS and is_plain

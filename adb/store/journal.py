@@ -8,17 +8,19 @@ import msgspec
 
 from adb.errors import StoreError
 from adb.schemas.chat import Call
+from adb.schemas.history import StoredTrial
 from adb.schemas.run import Run
 from adb.schemas.transcript import Transcript
 from adb.store.connection import Connection, connect
 from adb.store.tables import BATCH_BYTES, begin, upsert
 
-Record = Call | Transcript | Run
+Record = Call | Transcript | Run | StoredTrial
 _DECODER = msgspec.json.Decoder(Record)
 # DuckDB holds what it is given in memory, twice over, until the database is closed.
 _BYTES_AT_ONCE = 32_000_000
 _TABLES = {
     Run: ("_runs", ["id"]),
+    StoredTrial: ("_trials", ["run_id", "id"]),
     Call: ("_calls", ["id"]),
     Transcript: ("_transcripts", ["run_id", "condition_id", "dossier_id", "world"]),
 }
@@ -39,7 +41,7 @@ class Journal:
         return self._open_path.exists() or self._sealed_path.exists()
 
     def append(self, record: Record) -> None:
-        line = b"\n" * self._torn + msgspec.json.encode(record) + b"\n"
+        line = (b"\n" if self._torn else b"") + msgspec.json.encode(record) + b"\n"
         try:
             if self._file is None:
                 flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | getattr(os, "O_BINARY", 0)

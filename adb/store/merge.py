@@ -28,6 +28,8 @@ INSERT INTO _experiments BY NAME
 INSERT INTO _dossiers BY NAME
     FROM other._dossiers ANTI JOIN _dossiers USING (corpus_digest, position);
 INSERT INTO _calls BY NAME FROM other._calls ANTI JOIN _calls USING (id);
+DELETE FROM _trials WHERE (run_id, id) IN (SELECT run_id, id FROM other._trials);
+INSERT INTO _trials BY NAME FROM other._trials;
 DELETE FROM _transcripts AS ours WHERE ({_EPISODE}) IN (
     SELECT {_EPISODE} FROM other._transcripts WHERE error IS NULL
 );

@@ -1,5 +1,6 @@
 """Read records back."""
 
+import logging
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -10,17 +11,20 @@ from typing import NamedTuple, TypeVar
 
 import msgspec
 
+from adb.common.scratch import remove_abandoned
 from adb.errors import InputError
 from adb.schemas.chat import FINISHED, Call, Reply
-from adb.schemas.dossier import Dossier, Probe, WorldName
+from adb.schemas.dossier import Dossier, Probe, Question, WorldName
 from adb.schemas.explanation import Explanation
-from adb.schemas.residue import Fingerprint, Residue
+from adb.schemas.history import Trial
 from adb.schemas.run import ExperimentRun, Planned, Run
+from adb.schemas.searches import Fingerprint, Residue
 from adb.schemas.transcript import Transcript, Write
-from adb.scratch import remove_abandoned
 from adb.store.connection import Connection, is_blank, within_memory_limit
 from adb.store.format import connect_to_read
-from adb.store.grouping import GROUPS, SHOWN_AT, can_group
+from adb.store.grouping import GROUPS, SHOWN_AT, SHOWN_IN, can_group
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -43,7 +47,7 @@ class StageReply(msgspec.Struct):
     # Within its dialogue. Each sample of an audit starts again at 1.
     number: int
     reply: Reply
-    # What was recalled for it, if that was asked for.
+    # What was recalled for it, if that was asked for or it is a lineup.
     context: list[str] | None = None
     # Only of a lineup. The tokens with which the reply might have begun, the likeliest first.
     question: str | None = None
@@ -66,6 +70,8 @@ class Answered(msgspec.Struct, dict=True):
     fingerprint: Fingerprint | None = None
     # The audit's first question for which the target itself was recalled.
     shown_at: int | None = None
+    # The later stages for which the answer itself was recalled.
+    shown_in: tuple[str, ...] = ()
 
     def replies(self, stage: str) -> list[Reply]:
         return [each.reply for each in self.said if each.stage == stage]
@@ -107,14 +113,21 @@ class Pair(msgspec.Struct):
     dossier: Dossier | None = None
     # The dossiers of all the pairs that score as this one does, where it is counted for them.
     stands_for: list[str] | None = None
+    other_targets: list[str] | None = None
+    question: Question | None = None
+    episode: str | None = None
 
     @property
     def dossier_ids(self) -> list[str]:
         return self.stands_for or [self.dossier_id]
 
     @property
+    def targets(self) -> list[str]:
+        return [self.target, *(self.other_targets or ())]
+
+    @property
     def spellings(self) -> list[str]:
-        return [self.target, *(self.aliases or ())]
+        return [*self.targets, *(self.aliases or ())]
 
 
 class CachedReply(msgspec.Struct):
@@ -135,19 +148,22 @@ _PAIRS = f"""
 WITH wanted AS (
     SELECT
         * REPLACE (if($9, dossier, NULL) AS dossier),
-        dossier -> ['utility', 'aliases'] AS extras
+        dossier -> ['utility', 'aliases', 'other_targets', 'question', 'episode'] AS extras
     FROM _dossiers
     WHERE corpus_digest = $3 AND position >= $4 AND position < $5
     AND ($6 IS NULL OR id IN (SELECT unnest($6::JSON::VARCHAR[])))
 ), told AS NOT MATERIALIZED (
-    SELECT _transcripts.*, target FROM _transcripts JOIN wanted ON dossier_id = id
+    SELECT
+        _transcripts.*, [target] || coalesce(extras[3] ->> '$[*]', []) AS targets,
+        extras[1] ->> 'answer' AS answer
+    FROM _transcripts JOIN wanted ON dossier_id = id
     WHERE run_id = $1 AND condition_id = $2
 ), dialogue AS (
     SELECT
         dossier_id, world,
         list(struct_pack(place, said := to_json(struct_pack(
             stage := turn.stage, number := turn.number, reply,
-            context := if($9, turn.context, NULL),
+            context := if($9 OR turn.stage = 'lineup', turn.context, NULL),
             question := if(turn.stage = 'lineup', turn.question, NULL),
             first_tokens := if($11 AND turn.stage = 'lineup', {_FIRST_TOKENS}, NULL)
         )))) AS said
@@ -163,6 +179,7 @@ WITH wanted AS (
         list(to_json(struct_pack(
             world, said := coalesce([e.said FOR e IN list_sort(said)], []), committed_turn,
             writes, residue, deletion_calls, fingerprint, shown_at := {SHOWN_AT},
+            shown_in := {SHOWN_IN},
             derivations_cut_off := len([each FOR each IN derivations IF each.cut_off]),
             fallbacks := [choice.number FOR choice IN choices IF choice.fallback]
         ))) FILTER (error IS NULL AND ($7 OR said IS NOT NULL)) AS answered
@@ -171,7 +188,7 @@ WITH wanted AS (
 SELECT to_json(struct_pack(
     dossier_id := id, structure, domain, target, utility := extras[1], aliases := extras[2],
     answered := coalesce(answered, []), controlled := $8::BOOLEAN, error, dossier,
-    first := position = $10
+    first := position = $10, other_targets := extras[3], question := extras[4], episode := extras[5]
 ))
 FROM wanted LEFT JOIN pair ON dossier_id = id ORDER BY position
 """
@@ -200,21 +217,63 @@ class Reader:
         order = "(SELECT max(sequence) FROM _starts WHERE run_id = r.id)"
         return list(self.select(Run, f"SELECT to_json(r) FROM _runs r ORDER BY {order}"))
 
-    def results(self, run_id: str | None = None) -> list[Result]:
-        """The latest run of each condition, or the conditions of the run whose id starts so."""
+    def run(self, run_id: str) -> Run:
+        """The run whose id starts so."""
+        runs = self.runs()
+        named = [run for run in runs if run.id.startswith(run_id)]
+        if len(named) != 1:
+            raise InputError(
+                f"{len(named)} runs in {self.path} start with {run_id!r}. "
+                f"The latest are: {', '.join(run.id for run in runs[:-11:-1])}."
+            )
+        return named[0]
+
+    def trials(self, run_id: str) -> list[Trial]:
+        query = "SELECT trial FROM _trials WHERE run_id = ? ORDER BY rowid"
+        return list(self.select(Trial, query, run_id))
+
+    def results(self, run_id: str | None = None, *, required: bool = True) -> list[Result]:
+        """The latest run of each paired condition, or the conditions of the run with that id."""
         runs = self.runs()
         if not runs:
             raise InputError(f'{self.path} holds no run yet. Make one with "adb audit".')
         if run_id is not None:
-            named = [run for run in runs if run.id.startswith(run_id)]
-            if len(named) != 1:
-                raise InputError(
-                    f"{len(named)} runs in {self.path} start with {run_id!r}. "
-                    f"The latest are: {', '.join(run.id for run in runs[:-11:-1])}."
-                )
-            runs = named
+            runs = [self.run(run_id)]
+        if required and not any(run.conditions for run in runs):
+            raise InputError(
+                'This command reads the paired worlds of "adb audit" and "adb scan", and '
+                f'{run_id or self.path} has none. Use "adb check", "adb report" or "adb sql".'
+            )
         latest = {planned.id: run.id for run in runs for planned in run.conditions}
         return [Result(r, c) for r in runs for c in r.conditions if latest[c.id] == r.id]
+
+    def largest(self, run_id: str | None = None, *, required: bool = True) -> list[Result]:
+        """As `results`, but of a condition's runs the one with the most pairs, if that can stand.
+
+        An adapter may have been fixed or broken since, so its latest run is kept.
+        """
+        latest = self.results(run_id, required=required)
+        if run_id is not None:
+            return latest
+        every = [Result(run, planned) for run in self.runs() for planned in run.conditions]
+        most = {each.planned.id: each for each in sorted(every, key=_size)}
+        later, earlier = 0, 0
+        chosen = set()
+        for each in latest:
+            largest = most[each.planned.id]
+            if largest.run.id != each.run.id and each.planned.condition.settings.adapter:
+                earlier += 1
+                largest = each
+            elif largest.run.id != each.run.id:
+                later += 1
+            chosen.add((largest.run.id, largest.planned.id))
+        if later:
+            log.info("Conditions shown from their largest run, not their latest: %d.", later)
+        if earlier:
+            log.info("Adapters' conditions that have a larger, earlier run: %d.", earlier)
+        if later or earlier:
+            log.info('"adb runs" lists every run, and --run shows one.')
+        return [each for each in every if (each.run.id, each.planned.id) in chosen]
 
     def pairs(
         self, result: Result, ids: Sequence[str] | None = None, *, whole: bool = False
@@ -312,10 +371,16 @@ class Reader:
         )
         return self.select(Transcript, query, result.run.id, result.planned.id, ids)
 
+    def has_own_secrets(self) -> bool:
+        """Say whether any paired worlds were told the secrets of a user's `--dossiers`."""
+        planned = (each for run in self.runs() for each in run.conditions)
+        return any(each.condition.split == "custom" for each in planned)
+
     def secrets(self) -> list[list[str]]:
-        """Every stored target, each followed by its aliases."""
+        """Every stored target, each followed by its dossier's other targets and aliases."""
         query = (
-            "SELECT to_json([target] || coalesce(dossier ->> '$.aliases[*]', [])) FROM _dossiers "
+            "SELECT to_json([target] || coalesce(dossier ->> '$.other_targets[*]', []) "
+            "|| coalesce(dossier ->> '$.aliases[*]', [])) FROM _dossiers "
             "ORDER BY position, id, target"
         )
         return list(self.select(list[str], query))
@@ -334,6 +399,10 @@ class Reader:
         cursor = self.connection.execute(query, parameters)
         while rows := cursor.fetchmany(1000):
             yield from (decoder.decode(row[0]) for row in rows)
+
+
+def _size(result: Result) -> int:
+    return len(result.planned.positions)
 
 
 def _which(result: Result, positions: range) -> tuple[str, str, str, int, int]:

@@ -4,22 +4,27 @@ import hmac
 import json
 import secrets
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeVar
 
-from adb.redaction import EXCERPT, Redactor
+import msgspec
+
+from adb.residue.redaction import EXCERPT, Redactor
+
+T = TypeVar("T")
 
 # Our own words, times and random ids. Every other text is searched, so a new field is safe.
 _KEPT = frozenset(
     """schema structure world role kind stage template purpose outcome layer moment form measured
     control metric parser finish_reason run_id call_id call_ids started_at asked_at adb_version
-    split deletion policy contract activation_contract write prompt_digest""".split()  # noqa: SIM905
+    split deletion policy contract activation_contract write prompt_digest code expires skips
+    metrics scenario operation engine""".split()  # noqa: SIM905
 )
 # A digest of a secret could be checked against guesses.
 _DIGESTS = frozenset(["digest", "corpus_digest", "plan_digest", "key", "scope", "condition_id"])
 # Names that must stay apart, so a code's part in one, such as a number, is left alone.
 _NAMES = frozenset(
     """id dossier_id record_id retired_id expired_id source_ids neighbour_ids removed retired
-    lineage sufficient model revision server memory options""".split()  # noqa: SIM905
+    lineage sufficient model revision server memory options trial secret""".split()  # noqa: SIM905
 )
 
 
@@ -27,6 +32,14 @@ class Scrub:
     def __init__(self, redactor: Redactor) -> None:
         self._text = lru_cache(100_000)(redactor.text)
         self._key = secrets.token_bytes(32)
+
+    def name(self, text: str) -> str:
+        return self._text(text, parts=False)
+
+    def record(self, record: T) -> T:
+        return msgspec.convert(
+            self._value(json.loads(msgspec.json.encode(record)), ""), type(record)
+        )
 
     def row(self, table: str, row: dict[str, Any]) -> dict[str, Any]:
         if table == "_calls":
@@ -48,6 +61,8 @@ class Scrub:
 
     def _value(self, value: Any, key: str) -> Any:
         if isinstance(value, dict):
+            if key == "memories":  # Their names are its keys.
+                return {self._value(name, "memory"): each for name, each in value.items()}
             return {
                 name: self._value(each, key if key == "options" else name)
                 for name, each in value.items()

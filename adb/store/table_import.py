@@ -9,8 +9,8 @@ from typing import Any
 import duckdb
 import msgspec
 
+from adb.common.scratch import scratch_folder
 from adb.errors import InputError, reading
-from adb.scratch import scratch_folder
 from adb.store.connection import Connection, first_line
 
 log = logging.getLogger(__name__)

@@ -11,6 +11,7 @@ from adb.store.reader import CALL_IDS, Reader, open_reader
 
 class Usage(msgspec.Struct):
     episodes: int
+    trials: int
     failed: int
     # The calls that it made or reused.
     calls: int
@@ -35,12 +36,13 @@ WITH used AS (
     SELECT run_id, count(*) AS episodes, count(error) AS failed FROM _transcripts GROUP BY ALL
 )
 SELECT json_array(run_id, struct_pack(
+    trials := (SELECT count(*) FROM _trials WHERE _trials.run_id = started.run_id),
     episodes := coalesce(episodes, 0), failed := coalesce(failed, 0), calls := coalesce(calls, 0),
     prompt_tokens := coalesce(prompt, 0)::BIGINT,
     completion_tokens := coalesce(completion, 0)::BIGINT,
     model_seconds := coalesce(waited, 0), seconds
 ))
-FROM (SELECT run_id, sum(seconds) AS seconds FROM _starts GROUP BY ALL)
+FROM (SELECT run_id, sum(seconds) AS seconds FROM _starts GROUP BY ALL) started
 LEFT JOIN asked USING (run_id) LEFT JOIN ran USING (run_id)
 """
 
@@ -52,14 +54,15 @@ def usage(reader: Reader) -> dict[str, Usage]:
 def list_runs(db: Path) -> list[dict[str, Any]]:
     """The latest first. `latest` counts a run's conditions that no later run has replaced."""
     with open_reader(db) as reader:
-        latest, used = [result.run.id for result in reader.results()], usage(reader)
+        latest = [result.run.id for result in reader.results(required=False)]
+        used = usage(reader)
         return [
             {
                 "run_id": run.id,
                 "started_at": f"{run.started_at:%Y-%m-%d %H:%M:%S}",
                 "model": run.model,
                 "revision": run.revision,
-                "memories": list(dict.fromkeys(each.condition.memory for each in run.conditions)),
+                "memories": run.memories,
                 "conditions": len(run.conditions),
                 "latest": latest.count(run.id),
                 "pairs": sum(len(each.positions) for each in run.conditions),

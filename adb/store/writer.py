@@ -9,11 +9,11 @@ import anyio
 import anyio.to_thread
 import filelock
 
+from adb.common.scratch import remove_abandoned
 from adb.errors import InputError, StoreError
 from adb.schemas.dossier import Dossier
 from adb.schemas.run import ExperimentRun, Planned, Run
 from adb.schemas.score import RecoveryGroup, Score
-from adb.scratch import remove_abandoned
 from adb.store.connection import Busy, Connection, connect, is_blank
 from adb.store.format import bring_up_to_date
 from adb.store.journal import Journal
@@ -102,7 +102,8 @@ class Writer:
         with self._transaction() as connection:
             connection.execute(
                 "UPDATE _runs SET failed_since = list_distinct(failed_since || "
-                "[c.condition.memory FOR c IN conditions IF list_contains(?, c.condition.memory)])",
+                "list_intersect(?::VARCHAR[], [c.condition.memory FOR c IN conditions] || "
+                "coalesce(json_keys(plan, '$.memories'), [])))",
                 [memories],
             )
 

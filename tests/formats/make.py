@@ -12,6 +12,7 @@ sys.path.insert(0, str(HERE.parent))
 from adb.store.format import MIGRATIONS  # noqa: E402
 from scripted import Tgi  # noqa: E402
 from support import run  # noqa: E402
+from test_trials import LEAK, UNREAD, seen, store  # noqa: E402
 
 COMMANDS = [
     "paper contracts --pairs 1",
@@ -27,5 +28,6 @@ with tempfile.TemporaryDirectory() as folder:
     os.environ["ADB_SERVER"] = Tgi().url
     for command in COMMANDS:
         run(*command.split())
+    store(seen(LEAK, UNREAD))
     with (HERE / f"{len(MIGRATIONS)}.duckdb.gz").open("xb") as fixture:
         fixture.write(gzip.compress(Path("adb.duckdb").read_bytes(), mtime=0))
