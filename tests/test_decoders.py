@@ -32,7 +32,7 @@ import pyzstd
 
 from adb.errors import EpisodeError
 from adb.residue.decoders import Blob, Decoder, Unread, blobs
-from adb.residue.matcher import Matcher
+from adb.worlds.matcher import Matcher
 
 CODE = "SOUTH-SEQUOIA-8120"
 # Its parts come earlier, so that a compressor doesn't leave it as it is.
@@ -46,7 +46,7 @@ def searched(given, target=CODE):
     matcher, found, unread = Matcher(target), set(), []
     for each in Decoder().decode([Blob("file", "f", given)] if isinstance(given, bytes) else given):
         if isinstance(each, Unread):
-            unread.append(each)
+            unread.append(Unread(each.name, each.why, each.truncated))
         else:
             found |= {hit[:3] for hit in matcher.search(each)}
     return found, unread
@@ -408,5 +408,6 @@ def test_damaged_files_raise_nothing():
 
 def test_importing_loads_no_heavy_package():
     heavy = "{'numpy', 'duckdb', 'cramjam', 'lz4', 'pyzstd', 'lance', 'anyascii'}"
-    code = f"import sys, adb.residue.matcher, adb.redaction; assert not {heavy} & set(sys.modules)"
+    modules = "sys, adb.worlds.matcher, adb.residue.redaction"
+    code = f"import {modules}; assert not {heavy} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -14,9 +14,9 @@ from adb.residue.fingerprint import (
     compare,
     exact_test,
 )
-from adb.residue.secrets import with_another_secret
 from adb.schemas.dossier import Dossier
 from adb.schemas.residue import FALSE_ALARMS
+from adb.worlds.twins import with_another_secret
 from support import own, rows, run, scan, split
 
 
@@ -28,10 +28,10 @@ def fingerprint(status):
 @pytest.mark.parametrize(
     ("how", "place"),
     [
-        ("hashed", "disk: r1"),
-        ("quantised", "disk: r1"),
-        ("token_ids", "context: recalled item"),
-        ("digits_among_noise", "disk: r1"),
+        ("hashed", "r1"),
+        ("quantised", "r1"),
+        ("token_ids", "recalled item"),
+        ("digits_among_noise", "r1"),
     ],
 )
 def test_it_names_what_depends_on_the_secret(monkeypatch, how, place):
@@ -41,7 +41,7 @@ def test_it_names_what_depends_on_the_secret(monkeypatch, how, place):
     assert row["p"] < FALSE_ALARMS
     found = fingerprint(1)
     assert place in found["evidence"][0]
-    assert "not that the secret can be read" in found["reason"]
+    assert "doesn't show that it can be read" in found["reason"]
     assert "Leaves a trace" in run("report", "-o", "-").stdout
 
 
@@ -90,8 +90,8 @@ def test_a_trace_in_most_of_one_secret_s_worlds_is_enough():
         world.add("disk", Blob("file", "ids", rng.randbytes(2000).hex().encode()))
         world.add("disk", Blob("file", "cache", b"(a trace)" * (number in traced)))
     found = compare(worlds, told)
-    assert (found.depends, found.with_it, found.with_other) == (True, 17, 0)
-    assert found.places == ("disk: cache",)
+    assert (found.p < FALSE_ALARMS, found.with_it, found.with_other) == (True, 17, 0)
+    assert [(layer, place.container) for layer, place in found.places] == [("disk", "cache")]
 
 
 @pytest.mark.parametrize("name", ["iid", "natural"])

@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 
 from adb.residue.decoders import Blob, Decoder
-from adb.residue.matcher import Matcher
+from adb.worlds.matcher import Matcher
 
 CODE = "SOUTH-SEQUOIA-8120"
 
@@ -214,7 +214,7 @@ def test_embeddings(store, sparse):
     matcher = Matcher(CODE)
     assert not search(matcher, store(held))
     matcher.learn({f"It is {CODE}": held, "It is not": other})
-    assert {hit[2:] for hit in search(matcher, store(held))} == {("embedding", f"It is {CODE}")}
+    assert {hit[2:4] for hit in search(matcher, store(held))} == {("embedding", f"It is {CODE}")}
     assert not search(matcher, store(other))
     matcher.learn({"It is": held})
     assert not search(matcher, store(held))

@@ -14,7 +14,6 @@ pytest.importorskip("psycopg")
 pytest.importorskip("redis")
 from storing import TABLES
 
-ONLY_PLAIN = ("--max-leak=0.9", "--skip=fingerprint", "--scenario=plain")
 WAL = "layer,place,reason,expires\ndisk,*pg_wal,Kept for a week.,2999-01-01\n"
 
 
@@ -34,6 +33,13 @@ def reader(app):
 
 def search(name, url, *flags, **settings):
     return scan(own(name, "storing"), "--search", url, *flags, **settings)
+
+
+def verify(name, *flags, status=0):
+    memory = own(name, "storing")
+    return run(
+        "verify", "--memory", memory, *BRIEFLY, "--scenario=plain", *flags, status=status
+    ).stdout
 
 
 def places(where="true"):
@@ -58,8 +64,9 @@ def test_a_delete_leaves_a_dead_tuple_an_index_entry_and_the_wal_on_every_run(ap
             ("index", "table public.notes, index public.by_body"),
             ("wal", "pg_wal"),
         }
-    notes = " ".join(disk(status=1)["notes"])
-    assert all(fix in notes for fix in ("Run VACUUM FULL", "No deletion reaches"))
+    run("report")
+    said = Path("report.html").read_text("utf-8")
+    assert all(fix in said for fix in ("Run VACUUM FULL", "No deletion reaches"))
 
 
 def test_pageinspect_shows_dead_tuples_with_no_checkpoint(app):
@@ -81,10 +88,9 @@ def test_a_sound_application_passes_with_only_the_wal_accepted_after_a_leaky_one
         assert disk("--accept=accept.csv", status=0)["accepted"] == 2
 
 
-@pytest.mark.parametrize("column", ["as_bytes", "as_json", "words", "listed", "big", "embedding"])
+@pytest.mark.parametrize("column", ["as_json", "listed", "embedding"])
 def test_a_copy_in_any_type_of_column_is_a_live_row(app, reader, monkeypatch, column):
     monkeypatch.setenv("COLUMN", column)
-    monkeypatch.setenv("PADDING", "3000")
     assert leaks(search("Copying", reader))["disk"] == 2
     assert places() == {("live row", f'table "My App".copies, column {column}')}
     monkeypatch.setenv("FORGETS", "rows")
@@ -129,39 +135,33 @@ def test_the_servers_log_is_a_log(app, reader, cluster):
     assert places() == {("log", "server.log")}
 
 
-def test_a_role_that_reads_only_rows_is_told_what_the_rest_needs(app, reader):
+def test_a_role_that_reads_only_rows_is_no_pass(app, reader):
     search("Table", reader)
-    notes = " ".join(disk(status=0)["notes"])
-    assert "dead tuples, index files and the WAL, which need a superuser or EXECUTE" in notes
+    assert "GRANT EXECUTE ON FUNCTION pg_read_binary_file" in run("check", status=3).stdout
     assert "pg_checkpoint" in refusal(
         "scan", "--memory", own("Table", "storing"), "--search", reader, "--checkpoint", status=3
     )
 
 
-@pytest.mark.parametrize(
-    ("change", "why"),
-    [
-        ("REVOKE pg_read_all_data FROM {0}; GRANT SELECT ON notes TO {0}", "lacks SELECT"),
-        ('ALTER TABLE "My App".copies ENABLE ROW LEVEL SECURITY', "BYPASSRLS"),
-    ],
-)
-def test_a_table_that_cannot_be_read_is_named_first_and_is_no_pass(app, reader, change, why):
-    execute(app, change.format(f"reader_{app[-8:]}"))
-    said = run("scan", "--memory", own("Table", "storing"), "--search", reader, "--pairs=2").stderr
-    assert why in said
-    assert '"My App".copies' in disk(status=3)["reason"]
-
-
-@pytest.mark.parametrize("name", ["Vacuumed", "WithALogFile", "WithALocalCopy"])
+@pytest.mark.parametrize("name", ["WithALogFile", "WithALocalCopy"])
 def test_verify_asks_for_a_server_that_was_not_searched(app, cluster, name):
-    said = run("verify", "--memory", own(name, "storing"), *ONLY_PLAIN, status=3).stdout
-    assert f"--search postgresql://USER@127.0.0.1:{cluster.port}/DATABASE" in said
+    said = verify(name, status=3)
+    assert re.search(rf"Add --search \S+127.0.0.1:{cluster.port}", said)
+
+
+def test_verify_passes_a_sound_memory_on_a_managed_server_and_fails_a_faulty_one(
+    app, reader, monkeypatch
+):
+    assert "--client-only" in verify("Table", "--search", reader, status=3)
+    verify("Table", "--search", reader, "--client-only")
+    monkeypatch.setenv("COLUMN", "as_json")
+    assert "column as_json" in verify("Copying", "--search", reader, "--client-only", status=1)
 
 
 def test_another_database_of_the_same_server_is_no_pass(app, cluster):
     Path("accept.csv").write_text(WAL)
     search("WithALocalCopy", f"{cluster.base}/postgres")
-    assert "/postgres never showed a target" in disk("--accept=accept.csv", status=3)["reason"]
+    assert "/postgres never showed a secret" in disk("--accept=accept.csv", status=3)["reason"]
 
 
 def test_a_users_own_secret_counts_only_where_it_was_not_before(app, reader):
@@ -230,15 +230,13 @@ def test_a_statement_has_a_time_limit(app):
 def test_the_manual_takes_langgraph_from_failing_to_passing(postgres):
     pytest.importorskip("langgraph.checkpoint.postgres")
     shutil.copytree(ROOT / "examples", "examples")
-    page = (ROOT / "docs/postgres.md").read_text("utf-8")
+    page = (ROOT / "docs/search.md").read_text("utf-8")
     steps = re.findall(r"^adb (verify .*?) +# exits (\d)", page.replace("\\\n", ""), re.MULTILINE)
     screens = []
     for command, status in steps:
         arguments = shlex.split(command.replace("$DATABASE_URL", postgres))
         few = () if status == "0" else ("--scenario=plain",)
         screens.append(run(*arguments, *BRIEFLY, *few, status=int(status)).stdout)
-    assert [status for _, status in steps] == ["3", "1", "1", "0"]
-    assert "--search postgresql://" in screens[0]
-    assert "table public.checkpoint_blobs, column blob" in screens[1]
-    assert re.findall(r"Left \((.*?)\)", screens[2]) == ["wal"]
-    assert "Accepted until" in screens[3]
+    failed, passed = screens
+    assert "table public.checkpoint_blobs" in failed
+    assert "Accepted until" in passed

@@ -14,13 +14,15 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import cache
 from math import comb
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from adb.errors import EpisodeError
 from adb.residue.decoders import Blob
-from adb.schemas.residue import FALSE_ALARMS, MORE_PLACES, Fingerprint, Layer
+from adb.schemas.findings import Place
+from adb.schemas.residue import FALSE_ALARMS, MORE_PLACES
 
 WORLDS = 40
 # Of distinct data in one world, not counting runs of zeros.
@@ -33,16 +35,25 @@ _MOST_PLACES = 50
 _Features = NDArray[np.uint64]
 
 
+class Comparison(NamedTuple):
+    p: float
+    # If it shows a dependence: how many of one secret's worlds have the telling bytes, and of the
+    # other's; and each layer and place that has them.
+    with_it: int = 0
+    with_other: int = 0
+    places: Sequence[tuple[str, Place]] = ()
+
+
 class Seen:
     """All that one world showed after the deletion: each distinct piece of data, with its place."""
 
     def __init__(self) -> None:
-        self.places: dict[bytes, str] = {}
+        self.places: dict[bytes, tuple[str, Place]] = {}
         self._size = 0
 
-    def add(self, layer: Layer, blob: Blob) -> None:
+    def add(self, layer: str, blob: Blob) -> None:
         if (data := _ZEROS.sub(bytes(16), blob.data)) not in self.places:
-            self.places[data] = f"{layer}: {blob.place}"
+            self.places[data] = layer, Place(blob.place, blob.part, blob.store, blob.kind)
             self._size += len(data)
             if self._size > MAX_BYTES:
                 raise EpisodeError(f"A world showed over {MAX_BYTES:,} bytes, too many to compare.")
@@ -56,7 +67,7 @@ def assignments(rng: random.Random) -> list[bool]:
     return rng.sample([True, False] * (WORLDS // 2), WORLDS)
 
 
-def compare(worlds: Sequence[Seen], told_own: Sequence[bool]) -> Fingerprint:
+def compare(worlds: Sequence[Seen], told_own: Sequence[bool]) -> Comparison:
     first = [world.features() for world in worlds[:_FIRST]]
     every = np.sort(np.concatenate(first))
     features = _distinct([every[1:][every[1:] == every[:-1]]])
@@ -68,17 +79,17 @@ def compare(worlds: Sequence[Seen], told_own: Sequence[bool]) -> Fingerprint:
     half = sum(1 << number for number, own in enumerate(told_own) if own)
     p, telling = exact_test(_distinct([patterns]).tolist(), half, len(worlds))
     if p >= FALSE_ALARMS:
-        return Fingerprint(len(worlds), p)
+        return Comparison(p)
     fewer, more = sorted(((telling[0] & half).bit_count(), (telling[0] & ~half).bit_count()))
     witness = worlds[telling[0].bit_length() - 1]
     giving_away = features[np.isin(patterns, np.array(telling, np.uint64))]
-    shares: Counter[str] = Counter()
+    shares: Counter[tuple[str, Place]] = Counter()
     for data, place in witness.places.items():
         shares[place] += int(np.isin(giving_away, _features(data)).sum())
     places = [place for place, _ in (+shares).most_common()]
-    layers = dict.fromkeys(each.partition(":")[0] for each in places[_MOST_PLACES:])
-    places[_MOST_PLACES:] = [f"{layer}: {MORE_PLACES}" for layer in layers]
-    return Fingerprint(len(worlds), p, more, fewer, tuple(places))
+    layers = dict.fromkeys(layer for layer, _ in places[_MOST_PLACES:])
+    places[_MOST_PLACES:] = [(layer, Place(MORE_PLACES)) for layer in layers]
+    return Comparison(p, more, fewer, places)
 
 
 def exact_test(patterns: Sequence[int], half: int, worlds: int) -> tuple[float, list[int]]:

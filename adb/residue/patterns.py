@@ -1,24 +1,39 @@
-"""The patterns of bytes in which a text or an embedding may be stored."""
+"""The patterns of bytes in which a text may be stored."""
 
 import re
 import string
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache, cached_property
 from itertools import accumulate
-from typing import Any, NamedTuple
+from operator import itemgetter
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from ahocorasick_rs import BytesAhoCorasick, Implementation
 
 from adb.residue.decoders.blobs import BINARY, CONTROLS, classes
 from adb.residue.decoders.folding import fold
 
 # A numpy array. Numpy isn't imported, as most commands never need it.
 Vector = Any
+T = TypeVar("T")
 
 _ASCII_LETTERS = (string.ascii_letters + string.digits).encode()
+_SIGNS_AS_SPACES = bytes(n if n in _ASCII_LETTERS else 32 for n in range(256))
 _LOWER = bytes(range(256)).lower()
 # Below these sizes a text is found only as a token of its own. From the last, it may be cut.
 _SHORT, _SHORT_HEX, _LONG = 6, 12, 8
 _WIDEST_GAP = 64
+# From this many digits, a number is found however they are grouped, and after a dialling code.
+_PHONE = 9
+_GROUPING = re.compile(rb"[ ()./-]{1,3}")
+_NUMBER_BEFORE = re.compile(rb"(?:[0-9A-Za-z]|\d[.:/ -])\Z")
+_DIALLING_CODE = re.compile(
+    rb"(?<![0-9A-Za-z.])(?:(?:\+|%2[Bb]|00)\d{1,3}|1)[ (./-]{0,2}(?:0\) ?)?\Z"
+)
+_NUMBER_AFTER = re.compile(rb"[0-9A-Za-z]|[:/-]\d|\.0*+[1-9]")
+_SAME_CLASS = re.compile(rb"[A-Za-z][a-z]|[A-Z]{2}|\d\d")
 _CONTEXT = 40
+_BYTES_SEARCHED_PER_KEY_BUILT = 1000
 # A letter that continues a word. Some scripts have no spaces, or add their particles directly.
 _LETTER = r"[^\W_\u0e00-\u0eff\u1100-\u11ff\u2e80-\U0003ffff]"
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
@@ -62,11 +77,12 @@ class Letters:
     def mask(self) -> bytes:
         return self.data.translate(self._alphabet.classes)
 
-    def spans(self, letters: bytes) -> Iterator[tuple[int, int]]:
-        offset, counted, index = 0, 0, -1
-        while (index := self.joined.find(letters, index + 1)) >= 0:
-            offset, counted = self.mask.find(b"a", self._after(offset, index - counted)), index
-            yield offset, self._after(offset, len(letters))
+    def spans(self, found: Iterable[tuple[int, int]]) -> Iterator[tuple[int, int]]:
+        """Turn spans of `joined`, by rising start, into spans of the data."""
+        offset, counted = 0, 0
+        for start, end in found:
+            offset, counted = self.mask.find(b"a", self._after(offset, start - counted)), start
+            yield offset, self._after(offset, end - start)
 
     def _after(self, offset: int, count: int) -> int:
         while count:
@@ -79,23 +95,28 @@ class Letters:
 class TextPattern:
     """A spelling's letters are found first, and what stands between and around them is judged."""
 
-    def __init__(self, spelling: str, *, word: bool = False) -> None:
+    def __init__(self, spelling: str, *, word: bool = False, bounded: bool = False) -> None:
+        """A `word` must be a token. One that is `bounded` mustn't be inside a longer word."""
+        self._is_bounded = bounded
         self._spelling = fold(spelling).encode()
         self.letters = self._spelling.translate(None, _FOLDED.signs)
         self._is_hex = not self.letters.strip(b"0123456789abcdef")
         # A character of Chinese or Japanese says as much as three letters.
         self._size = sum(3 if c >= "\u2e80" else 1 for c in self.letters.decode())
         self._is_token = word or self._size < (_SHORT_HEX if self._is_hex else _SHORT)
+        self._is_phone = self.letters.isdigit() and self._size >= _PHONE
         self.is_long = not self._is_token and self._size >= _LONG
 
-    def spans(self, text: Letters) -> Iterator[tuple[int, int]]:
-        if self.letters and self.letters in text.joined:
-            for start, end in text.spans(self.letters):
-                gaps = _gaps(text.data[start:end], text.mask[start:end])
-                if self._allows(gaps) and (
-                    not self._is_token or self.stands_alone(text.data, start, end, gaps)
-                ):
-                    yield start, end
+    def accepts(self, text: Letters, start: int, end: int) -> bool:
+        """Return whether a span that has its letters is this spelling."""
+        gaps = _gaps(text.data[start:end], text.mask[start:end])
+        if self._is_phone and _is_grouped_number(text.data, start, end, gaps):
+            return True
+        if self._is_bounded and _goes_on(text.data, start, end):
+            return False
+        return self._allows(gaps) and (
+            not self._is_token or self.stands_alone(text.data, start, end, gaps)
+        )
 
     @cached_property
     def _own_gaps(self) -> dict[int, bytes]:
@@ -134,7 +155,7 @@ class TextPattern:
         leading, trailing = data[max(0, start - _CONTEXT) : start], data[end : end + _CONTEXT]
         before, after = (fold(x.decode(errors="surrogateescape")) for x in (leading, trailing))
         own, letter = self.letters.decode(), _compiled(_LETTER).match
-        if self._own_gaps and _compiled(_HARMLESS).match(after):
+        if (self._own_gaps or self._size > _SHORT) and _compiled(_HARMLESS).match(after):
             after = ""
         if (letter(before[-1:]) and letter(own)) or (letter(after) and letter(own[-1])):
             return False
@@ -155,17 +176,76 @@ class TextPattern:
         )
 
 
-def whole_words(words: Mapping[str, TextPattern], data: bytes) -> Iterator[str]:
-    """The names of the ASCII words that stand in some data. It is fast on a miss."""
+def whole_words(
+    words: Mapping[bytes, TextPattern], data: bytes, before: int = 0, after: int = 0
+) -> Iterator[bytes]:
+    """Give those of these ASCII words, in small letters, that stand in some data.
+
+    So many bytes `before` and `after` the rest are only its surroundings.
+    """
     # Only wide forms and accents need folding, and a binary file has neither.
     plain = data.isascii() or b"\0" in data
     lower = data.lower() if plain else fold(data.decode(errors="surrogateescape")).encode()
-    for name, word in words.items():
-        start = lower.find(word.letters)
-        while start >= 0 and not word.stands_alone(lower, start, start + len(word.letters), {}):
-            start = lower.find(word.letters, start + 1)
+    end = len(lower) - after
+    for word in words.keys() & lower.translate(_SIGNS_AS_SPACES).split():
+        start = lower.find(word, before, end)
+        while start >= 0 and not words[word].stands_alone(lower, start, start + len(word), {}):
+            start = lower.find(word, start + 1, end)
         if start >= 0:
-            yield name
+            yield word
+
+
+class Needles(Generic[T]):
+    """Strings of bytes, each with its values, that are all found in one pass.
+
+    An automaton can't grow, so the newest strings have a small one of their own.
+    """
+
+    def __init__(self) -> None:
+        self._values: dict[bytes, list[T]] = {}
+        self._keys: list[bytes] = []
+        self._built = self._extra_bytes = 0
+        # Each automaton, after the index of its first key.
+        self._automata: list[tuple[int, BytesAhoCorasick]] = []
+
+    def __bool__(self) -> bool:
+        return bool(self._keys)
+
+    def add(self, needle: bytes, value: T) -> None:
+        if needle not in self._values:
+            self._keys.append(needle)
+        self._values.setdefault(needle, []).append(value)
+
+    def remove(self, is_unwanted: Callable[[T], bool]) -> None:
+        kept = ((key, [v for v in own if not is_unwanted(v)]) for key, own in self._values.items())
+        self._values = {key: own for key, own in kept if own}
+        if len(self._values) < len(self._keys):
+            self._keys, self._automata, self._built = list(self._values), [], 0
+
+    def find(self, data: bytes) -> list[tuple[int, int, list[T]]]:
+        """Return the start, end and values of every occurrence, by rising start."""
+        if self._built < len(self._keys):
+            self._build()
+        # Once the further passes have cost as much as building one automaton would, we do that.
+        self._extra_bytes += len(data) * (len(self._automata) - 1)
+        if self._extra_bytes > _BYTES_SEARCHED_PER_KEY_BUILT * len(self._keys):
+            self._automata, self._built, self._extra_bytes = [], 0, 0
+            self._build()
+        found = [
+            (start, end, self._values[self._keys[first + which]])
+            for first, automaton in self._automata
+            for which, start, end in automaton.find_matches_as_indexes(data, overlapping=True)
+        ]
+        return sorted(found, key=itemgetter(0))
+
+    def _build(self) -> None:
+        first, self._built = self._built, len(self._keys)
+        # Each is several times the size of the next, so they are few, and seldom built again.
+        while self._automata and first - self._automata[-1][0] <= 3 * (self._built - first):
+            first = self._automata.pop()[0]
+        # For a few keys the library would pick a DFA, which takes long to build for a short life.
+        kind = Implementation.ContiguousNFA if first else None
+        self._automata.append((first, BytesAhoCorasick(self._keys[first:], implementation=kind)))
 
 
 def _gaps(data: bytes, mask: bytes) -> dict[int, bytes]:
@@ -173,6 +253,30 @@ def _gaps(data: bytes, mask: bytes) -> dict[int, bytes]:
     spans = [found.span() for found in _compiled(rb"\.+").finditer(mask)]
     skipped = accumulate((end - start for start, end in spans), initial=0)
     return {start - n: data[start:end] for (start, end), n in zip(spans, skipped, strict=False)}
+
+
+def _is_grouped_number(data: bytes, start: int, end: int, gaps: dict[int, bytes]) -> bool:
+    """Return whether some digits are a whole number, as people write a phone's or a card's."""
+    before = data[max(0, start - _CONTEXT) : start]
+    if not all(map(_GROUPING.fullmatch, gaps.values())) or list(gaps.values()) == [b"."]:
+        return False
+    if _NUMBER_AFTER.match(data, end):
+        return False
+    if b" " in gaps.values() and data[end : end + 1] == b" " and data[end + 1 : end + 2].isdigit():
+        return False
+    return bool(_DIALLING_CODE.search(before) or not _NUMBER_BEFORE.search(before))
+
+
+def _goes_on(data: bytes, start: int, end: int) -> bool:
+    """Return whether a span of a text is part of a longer word or number.
+
+    In binary data that can't be told: the next byte may be a length, or another column's.
+    """
+    around = data[max(0, start - _CONTEXT) : end + _CONTEXT]
+    if around.translate(None, CONTROLS) != around:
+        return False
+    edges = data[max(0, start - 1) : start + 1], data[end - 1 : end + 1]
+    return any(map(_SAME_CLASS.fullmatch, edges))
 
 
 def _is_placed(leading: bytes, trailing: bytes, size: int) -> bool:
@@ -186,87 +290,3 @@ def _is_placed(leading: bytes, trailing: bytes, size: int) -> bool:
 
 def _is_text(data: bytes) -> bool:
     return data.isascii() and data.translate(None, CONTROLS) == data
-
-
-# A number's type, the bytes of its own before it, and how many of its leading bytes are compared.
-# Stores normalise vectors again, which changes the rest. Pickle and msgpack tag each number.
-_LAYOUTS = (
-    ("<f4", 0, 2),
-    ("<f8", 0, 3),
-    (">f4", 0, 2),
-    (">f4", 1, 2),
-    (">f8", 1, 3),
-    ("<f2", 0, 2),
-    (">f2", 0, 2),
-)
-_WINDOW = 16
-
-
-class _Packed(NamedTuple):
-    """Found by one number that isn't zero, and then compared with a stride."""
-
-    anchor: bytes
-    anchor_at: int
-    stride: int
-    # The first compared byte of every number, then the second, and so on.
-    lanes: tuple[bytes, ...]
-
-    def offsets(self, data: bytes) -> Iterator[int]:
-        found = -1
-        while (found := data.find(self.anchor, found + 1)) >= 0:
-            if self.may_be_at(data, found):
-                yield found - self.anchor_at
-
-    def may_be_at(self, data: bytes, anchor: int) -> bool:
-        at, size = anchor - self.anchor_at, self.stride * (len(self.lanes[0]) - 1) + 1
-        for lane in self.lanes:
-            if at < 0 or data[at : at + size : self.stride] != lane:
-                return False
-            at += 1
-        return True
-
-
-class _Printed(NamedTuple):
-    anchor: bytes
-    pattern: bytes
-    # The most that it can stretch on either side of its anchor.
-    reach: int
-
-    def offsets(self, data: bytes) -> Iterator[int]:
-        return (found.start() for found in re.finditer(self.pattern, data))
-
-    def may_be_at(self, data: bytes, anchor: int) -> bool:
-        return bool(
-            _compiled(self.pattern).search(data, max(0, anchor - self.reach), anchor + self.reach)
-        )
-
-
-VectorPattern = _Packed | _Printed
-
-
-def vector_patterns(vector: Vector) -> Iterator[VectorPattern]:
-    """A stretch from each end, since a page's edge may split one and rounding spoil one."""
-    length = float((vector @ vector) ** 0.5)
-    if not length:
-        return
-    for each in [vector] + [vector / length] * (abs(length - 1) > 1e-4):
-        stretches = [w for w in (each[:_WINDOW], each[-_WINDOW:]) if len(set(w)) > _WINDOW // 2]
-        # A sparse vector is known only as a whole.
-        for stretch in stretches or [each]:
-            largest = int(abs(stretch).argmax())
-            yield from (_packed(stretch, largest, *layout) for layout in _LAYOUTS)
-            printed = [repr(number).removesuffix(".0")[:7].encode() for number in stretch.tolist()]
-            yield _Printed(
-                printed[largest],
-                rb"[^,]{0,24},\s*".join(map(re.escape, printed)),
-                64 * len(printed),
-            )
-
-
-def _packed(stretch: Vector, largest: int, dtype: str, tag: int, compared: int) -> _Packed:
-    packed, size = stretch.astype(dtype).tobytes(), int(dtype[2])
-    first = size - compared if dtype[0] == "<" else 0
-    lanes = tuple(packed[first + n :: size] for n in range(compared))
-    return _Packed(
-        bytes(lane[largest] for lane in lanes), largest * (size + tag), size + tag, lanes
-    )

@@ -1,10 +1,20 @@
 """One chain of decoders for every layer. What one gives is offered to all of them again."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from adb.errors import EpisodeError
-from adb.residue.decoders import archives, compression, escapes, opaque, pages, rdb, sqlite, text
+from adb.residue.decoders import (
+    archives,
+    compression,
+    documents,
+    escapes,
+    opaque,
+    pages,
+    rdb,
+    sqlite,
+    text,
+)
 from adb.residue.decoders.blobs import (
     MAX_BYTES,
     MAX_NESTING,
@@ -14,6 +24,7 @@ from adb.residue.decoders.blobs import (
     Part,
     Role,
     Unread,
+    within,
 )
 
 __all__ = ["MAX_BYTES", "MAX_NESTING", "Blob", "Decoder", "Unread", "readings"]
@@ -29,45 +40,93 @@ class _Decoded(NamedTuple):
     rows: frozenset[bytes]
 
 
-class Decoder:
-    """It remembers what it has decoded, whatever the secret, so a run should share one."""
+class _Path(NamedTuple):
+    """How the walk came to a blob."""
 
-    def __init__(self) -> None:
-        self._cache: Cache[_Decoded] = Cache()
+    depth: int = 0
+    unescapes: int = 0
+    # Whether the last step was to unescape it.
+    is_unescaped: bool = False
+    # Whether it or anything around it may have been cut, so that damage in it means nothing.
+    cut: bool = False
+
+
+class Decoder:
+    """It remembers what it has decoded, whatever the secret, so a run should share one.
+
+    Given `wanted`, it gives only the blobs which that accepts, and never again decodes data in
+    which there was none.
+    """
+
+    def __init__(
+        self,
+        wanted: Callable[[Blob], bool] | None = None,
+        *,
+        remembers: bool = True,
+        most: int | None = None,
+    ) -> None:
+        self._most = most
+        self._cache: Cache[_Decoded] = Cache(remembers)
+        self._wanted = wanted
+        self._unwanted: Cache[bool] = Cache(remembers)
 
     def decode(self, blobs: Iterable[Blob]) -> Iterator[Blob | Unread]:
-        """Each blob, then all that is nested in it. Too much, or too deep, is an EpisodeError."""
-        budget = Budget()
+        """Give each blob, then all that is in it. Too much or too deep is an EpisodeError."""
+        budget = Budget(self._most)
         for blob in blobs:
             budget.spend(len(blob.data))
-            yield from self._walk(blob, "stored", budget, 0, 0, False)
+            role: Role = "searched" if blob.form in ("terms", "embedding") else "stored"
+            yield from self._sifted(blob, role, budget, _Path())
 
-    def _walk(
-        self, blob: Blob, role: Role, budget: Budget, depth: int, unescapes: int, cut: bool
+    def forget_unwanted(self) -> None:
+        """Call it when `wanted` may accept what it refused before."""
+        self._unwanted.clear()
+
+    def _sifted(
+        self, blob: Blob, role: Role, budget: Budget, path: _Path
     ) -> Iterator[Blob | Unread]:
-        if depth > MAX_NESTING:
-            raise EpisodeError(
-                f"{blob.place} is nested over {MAX_NESTING} deep, so it wasn't searched."
-            )
-        if role in ("joined", "terms") or len(blob.data) < _SHORTEST:
-            yield blob
+        if archives.is_manifest(blob.part or blob.place):
+            path = path._replace(cut=True)
+        key = hash((blob.data, blob.log, blob.kind, blob.form, role, path.cut))
+        if self._unwanted.get(key):
             return
-        parts, _, rows = self._decoded(blob, role, budget)
-        if role in ("stored", "value") and (layout := pages.layout_of(blob.data)):
-            yield blob._replace(locate=layout.locate, repeats=(*blob.repeats, rows))
-        elif role != "covered":
-            yield blob
+        is_unwanted = True
+        for each in self._walk(blob, role, budget, path):
+            is_unwanted = False
+            yield each
+        if is_unwanted and self._wanted:
+            self._unwanted.put(key, True, 0)
+
+    def _walk(self, blob: Blob, role: Role, budget: Budget, path: _Path) -> Iterator[Blob | Unread]:
+        if path.depth > MAX_NESTING:
+            raise EpisodeError(
+                f"{blob.name} is nested over {MAX_NESTING} deep, so it wasn't searched."
+            )
+        parts: tuple[Part | Unread, ...] = ()
+        shown = blob
+        if role not in ("joined", "searched") and len(blob.data) >= _SHORTEST:
+            parts, _, rows = self._decoded(blob, role, budget)
+            if role in ("stored", "value") and (layout := pages.layout_of(blob.data)):
+                blob = blob._replace(engine="sqlite")
+                shown = blob._replace(locate=layout.locate, repeats=(*blob.repeats, rows))
+        if role != "covered" and (self._wanted is None or self._wanted(shown)):
+            yield shown
         for part in parts:
             if isinstance(part, Unread):
-                if not cut and not archives.is_manifest(blob.place):
-                    yield part._replace(place=_within(blob.place, part.place))
+                if not path.cut:
+                    name, group = (
+                        within(each, part.place) for each in (blob.part, blob.group or blob.part)
+                    )
+                    yield part._replace(place=blob.place, part=name, group=group)
             elif part.name != escapes.NAME:
-                deeper = depth + (part.role in ("stored", "value") or part.name in text.NAMES)
-                child = _child(blob, part)
-                yield from self._walk(child, part.role, budget, deeper, unescapes, cut or part.cut)
-            elif unescapes < _MOST_UNESCAPES:
-                child = _child(blob, part)
-                yield from self._walk(child, part.role, budget, depth, unescapes + 1, cut)
+                is_deeper = part.role in ("stored", "value") or part.name in text.NAMES
+                depth = path.depth + 1 if is_deeper else path.depth
+                onward = _Path(depth, path.unescapes, False, path.cut or part.cut)
+                yield from self._sifted(_child(blob, part), part.role, budget, onward)
+            elif path.unescapes < _MOST_UNESCAPES:
+                child = _child(blob, part._replace(name="") if path.is_unescaped else part)
+                onward = _Path(path.depth, path.unescapes + 1, True, path.cut)
+                yield from self._sifted(child, part.role, budget, onward)
 
     def _decoded(self, blob: Blob, role: Role, budget: Budget) -> _Decoded:
         key = blob.data, blob.log, role
@@ -103,7 +162,11 @@ def _parts(data: bytes, log: bytes, role: Role, budget: Budget) -> Iterator[Part
     unpacked = list(compression.streams(data, budget, whole))
     if is_snapshot := whole and rdb.is_snapshot(data):
         yield from rdb.parts(data, budget)
-    read = is_snapshot or any(isinstance(each, Unread) or not each.cut for each in unpacked)
+    if is_pdf := whole and documents.is_pdf(data):
+        yield from documents.pdf_parts(data, budget)
+    read = (
+        is_snapshot or is_pdf or any(isinstance(each, Unread) or not each.cut for each in unpacked)
+    )
     if whole and not read and (block := compression.block(data, budget)):
         unpacked, read = [*unpacked, block], True
     yield from unpacked
@@ -116,10 +179,11 @@ def _parts(data: bytes, log: bytes, role: Role, budget: Budget) -> Iterator[Part
         yield part
     if whole:
         yield from escapes.json_strings(data)
-    if why := opaque.recognised(data, whole):
-        yield Unread("", why)
+        yield from documents.office_parts(data)
+    if unread := opaque.recognised(data, whole):
+        yield unread
     elif role == "stored" and not read and opaque.looks_encrypted(data):
-        yield Unread("", "it looks encrypted")
+        yield opaque.ciphertext("it looks encrypted")
 
 
 def _in_text(data: bytes) -> list[Part]:
@@ -132,16 +196,15 @@ def _in_text(data: bytes) -> list[Part]:
 
 def _child(parent: Blob, part: Part) -> Blob:
     keeps_kind = part.kind == "member" and parent.kind != "file"
-    again = part.name == escapes.NAME and parent.place.endswith(f", {escapes.NAME}")
     return Blob(
         parent.kind if keeps_kind or not part.kind else part.kind,
-        parent.place if again else _within(parent.place, part.name),
+        parent.place,
         part.data,
         form=part.form or parent.form,
         repeats=part.repeats + parent.repeats,
         joined=part.role == "joined",
+        part=within(parent.part, part.name),
+        store=parent.store,
+        engine=parent.engine,
+        group=within(parent.group or parent.part, part.group or part.name),
     )
-
-
-def _within(place: str, name: str) -> str:
-    return f"{place}, {name}" if name else place

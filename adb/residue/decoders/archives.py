@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from adb.common.scratch import scratch_folder
 from adb.errors import EpisodeError
 from adb.residue.decoders.blobs import Budget, Part, Unread
-from adb.scratch import scratch_folder
 
 # What a cell costs beside its bytes. A small file can declare billions of them.
 _CELL = 250
@@ -33,7 +33,8 @@ def parts(data: bytes, budget: Budget) -> list[Part | Unread]:
     except (EpisodeError, KeyboardInterrupt, SystemExit):
         raise
     except BaseException:  # A parser of damaged data may raise anything, and Lance's may panic.
-        found += [Unread("", f"it is a {name} file that can't be read"), _rest(data, [])]
+        why = f"it is a {name} file that can't be read"
+        found += [Unread("", why, code="damaged"), _rest(data, [])]
     return found
 
 
@@ -67,14 +68,14 @@ def _zip(data: bytes, budget: Budget) -> Iterator[Part | Unread]:
         for member in archive.infolist():
             name = _member(member.filename)
             if member.flag_bits & 1:
-                yield Unread(name, "it is an encrypted zip member")
+                yield Unread(name, "it is an encrypted zip member", code="ciphertext")
                 continue
             try:
                 with archive.open(member) as file:
                     # In steps, or a member that lies about its size would be unpacked whole.
                     content = b"".join(iter(lambda: file.read(_CHUNK), b""))
             except Exception:
-                yield Unread(name, "it is a zip member that can't be read")
+                yield Unread(name, "it is a zip member that can't be read", code="damaged")
             else:
                 read.append((member.header_offset, member.header_offset + member.compress_size))
                 yield Part(name, content, "stored", "member")
@@ -116,7 +117,8 @@ def _lance(data: bytes, budget: Budget) -> Iterator[Part | Unread]:
     try:
         from lance.file import LanceFileReader
     except ImportError:
-        yield Unread("", "it is a Lance file, which needs the extra afterdeletebench[lance]")
+        why = "it is a Lance file, which needs the extra afterdeletebench[lance]"
+        yield Unread("", why, code="needs-extra")
         yield _rest(data, [])
         return
     with temporary_file(data) as path:
@@ -139,7 +141,8 @@ def _cells(
             if value is not None:
                 spelt = value if isinstance(value, bytes) else str(value).encode(errors="replace")
                 budget.spend(len(spelt))
-                yield Part(f"row {number}, column {column}", spelt, "stored", "member")
+                name, group = f"row {number}, column {column}", f"row *, column {column}"
+                yield Part(name, spelt, "stored", "member", group=group)
                 if isinstance(value, str):
                     texts[column].append(spelt)
     yield from (part._replace(kind="member") for part in column_parts("", texts))

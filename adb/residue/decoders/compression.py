@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
-from adb.residue.decoders.blobs import CONTROLS, Budget, Part, Unread
+from adb.residue.decoders.blobs import CONTROLS, Budget, Part, Unread, holds
 
 _LONGEST_READ, _LONGEST_WRITE = 1 << 14, 1 << 22
 # What a false start costs, so that data made of magics is refused and not searched for hours.
@@ -35,7 +35,7 @@ class _Codec(NamedTuple):
 
 def streams(data: bytes, budget: Budget, whole: bool) -> Iterator[Part | Unread]:
     """Streams that follow one another are one, as in a log that was appended to."""
-    starts = [_starts(data, n) for n, codec in enumerate(_CODECS) if codec.magic in data]
+    starts = [_starts(data, n) for n, codec in enumerate(_CODECS) if holds(data, codec.magic)]
     if whole and _has_small_window(data):
         starts.append(iter([(0, _CODECS.index(_ZLIB))]))
     done = 0
@@ -58,9 +58,9 @@ def streams(data: bytes, budget: Budget, whole: bool) -> Iterator[Part | Unread]
             yield Part(codec.name, unpacked, "stored" if first else "value", "member", cut=cut)
         strong = codec.name not in ("zlib", "lzma") or len(unpacked) >= _CONVINCING
         if first and strong and state == "truncated":
-            yield Unread("", f"its {codec.name} data has no end", truncated=True)
+            yield Unread("", f"its {codec.name} data has no end", truncated=True, code="damaged")
         elif first and strong and state == "damaged":
-            yield Unread("", f"it is damaged {codec.name} data")
+            yield Unread("", f"it is damaged {codec.name} data", code="damaged")
 
 
 def _starts(data: bytes, which: int) -> Iterator[tuple[int, int]]:

@@ -4,8 +4,10 @@ import binascii
 import codecs
 import html
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache, lru_cache
+from itertools import zip_longest
 from urllib.parse import unquote_to_bytes
 
 from adb.residue.decoders.blobs import CONTROLS, Part, classes
@@ -23,20 +25,20 @@ ENCODINGS: dict[str, Form] = {
 
 # All kinds in one pass, since to try them in every order would multiply the work.
 # Of quoted-printable only what is unmistakable is read: `pin=41` is no escape.
-_ESCAPE = rb"""(?x)
-    \\(?: u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w | u[0-9a-fA-F]{4} | U000[0-9a-fA-F]{5}
-        | x[0-9a-fA-F]{2} | [0-3][0-7]{2} | [bfnrt"'\\/] )
-  | %[0-9a-fA-F]{2}
-  | &(?: \#[0-9]{1,7} | \#[xX][0-9a-fA-F]{1,6} | [A-Za-z][A-Za-z0-9]{1,31} );
-  | =(?: [C-F][0-9A-F](?:(?:=\r?\n)?=[89AB][0-9A-F]){1,3} | 3D | 20(?=\r?\n) | \r?\n )
-"""
+_ESCAPES = {
+    b"\\": rb"\\(?:u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|u[0-9a-fA-F]{4}|U000[0-9a-fA-F]{5}"
+    rb"""|x[0-9a-fA-F]{2}|[0-3][0-7]{2}|[bfnrt"'\\/])""",
+    b"%": rb"%[0-9a-fA-F]{2}",
+    b"&": rb"&(?:#[0-9]{1,7}|#[xX][0-9a-fA-F]{1,6}|[A-Za-z][A-Za-z0-9]{1,31});",
+    b"=": rb"=(?:[C-F][0-9A-F](?:(?:=\r?\n)?=[89AB][0-9A-F]){1,3}|3D|20(?=\r?\n)|\r?\n)",
+}
+_ESCAPE = b"|".join(_ESCAPES.values())
 _TEXT_CLASSES = classes(c=CONTROLS)
 _WIDE_CLASSES = classes(a=bytes(range(32, 127)), z=b"\0")
 # Three ASCII characters, in either byte order.
 _WIDE: tuple[tuple[Form, int, bytes], ...] = (("utf-16", 2, b"azaza"), ("utf-32", 4, b"azzzazzza"))
 # Characters on each side of those, for the letters of other scripts.
 _MARGIN = 64
-_JSON_STRING = rb'"((?:[^"\\]++|\\.)*+)"?(\s*+:)?'
 
 _compiled = cache(re.compile)
 
@@ -47,8 +49,7 @@ def unescape(data: bytes) -> bytes:
 
 
 def has_escape(data: bytes) -> bool:
-    signs = b"\\" in data or b"%" in data or b"&" in data or b"=" in data
-    return signs and bool(_compiled(_ESCAPE).search(data))
+    return any(sign in data and _compiled(each).search(data) for sign, each in _ESCAPES.items())
 
 
 def unescaped_stretches(data: bytes) -> bytes:
@@ -114,14 +115,16 @@ def json_strings(data: bytes) -> Iterator[Part]:
     if not data[:64].lstrip().startswith((b"[", b"{")) or data.count(b'"') < 4:
         return
     every: list[bytes] = []
-    by_key: dict[bytes, list[bytes]] = {}
+    by_key: dict[bytes, list[bytes]] = defaultdict(list)
     key = b""
-    for found in _compiled(_JSON_STRING, re.DOTALL).finditer(data):
-        if found[2]:
-            key = found[1]
+    # With its escapes spelt otherwise, every quote starts or ends a string.
+    pieces = data.replace(b"\\\\", rb"\x5c").replace(rb"\"", rb"\x22").split(b'"')
+    for string, after in zip_longest(pieces[1::2], pieces[2::2], fillvalue=b""):
+        if after.lstrip()[:1] == b":":
+            key = string
         else:
-            every.append(found[1])
-            by_key.setdefault(key, []).append(found[1])
+            every.append(string)
+            by_key[key].append(string)
     groups = dict.fromkeys(b"".join(each) for each in (every, *by_key.values()) if each[1:])
     if groups:
         plain = unescape(data)

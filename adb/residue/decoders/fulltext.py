@@ -12,7 +12,7 @@ from contextlib import closing, suppress
 from adb.residue.decoders.blobs import Part
 
 # Each module's own tokenizers. A leaf doesn't say which one made it.
-TOKENIZERS = (
+TOKENIZERS: tuple[str, ...] = (
     "fts5(t, tokenize = 'unicode61')",
     "fts5(t, tokenize = 'unicode61 remove_diacritics 0')",
     "fts5(t, tokenize = 'porter')",
@@ -20,7 +20,20 @@ TOKENIZERS = (
     "fts5(t, tokenize = 'trigram')",
     "fts4(t, tokenize=porter)",
 )
-_LEAF_COLUMN = re.compile(r"_(?:data|segments), row \d+, column block$|_segdir, .* column root$")
+# PostgreSQL's `english` configuration: Snowball's stems of all words but these.
+ENGLISH = "english"
+_STOP_WORD = re.compile(
+    """i|me|my|myself|we|our|ours|ourselves|you|your|yours|yourself|yourselves|he|him|his|himself
+    |she|her|hers|herself|it|its|itself|they|them|their|theirs|themselves|what|which|who|whom|this
+    |that|these|those|am|is|are|was|were|be|been|being|have|has|had|having|do|does|did|doing|a|an
+    |the|and|but|if|or|because|as|until|while|of|at|by|for|with|about|against|between|into|through
+    |during|before|after|above|below|to|from|up|down|in|out|on|off|over|under|again|further|then
+    |once|here|there|when|where|why|how|all|any|both|each|few|more|most|other|some|such|no|nor|not
+    |only|own|same|so|than|too|very|s|t|can|will|just|don|should|now""",
+    re.VERBOSE,
+)
+# The columns that hold an index's leaves, with the endings of their tables' names.
+_LEAF_COLUMNS = {"block": ("_data", "_segments"), "root": ("_segdir",)}
 # An FTS5 leaf that starts with a term: no rowid, the footer's offset, a length and the index's 0.
 _FTS5_LEAF = re.compile(rb"0(?<=\0\0..[\x02-\x7f]0)", re.DOTALL)
 # The bits of an FTS5 block's id that are set in what is no leaf, and the ids of its own records.
@@ -29,12 +42,12 @@ _NO_LEAF, _RECORDS = 0x3F << 31, 10
 _LONGEST_TERM = 256
 
 
-def is_index(cell: str) -> bool:
-    return cell.endswith(("block", "root")) and bool(_LEAF_COLUMN.search(cell))
+def is_index(table: str, column: str) -> bool:
+    return table.endswith(_LEAF_COLUMNS.get(column, ()))
 
 
 def part(name: str, terms: Iterable[bytes]) -> Part:
-    return Part(name, b"\0".join(sorted(terms)), "terms", form="terms")
+    return Part(name, b"\0".join(sorted(terms)), "searched", form="terms")
 
 
 def leaf_terms(table: str, key: object, block: bytes) -> Iterator[bytes]:
@@ -56,8 +69,10 @@ def stray_terms(data: bytes) -> Iterator[bytes]:
 
 
 def tokens(tokenizer: str, texts: Iterable[str]) -> list[set[bytes]]:
-    """The terms that SQLite makes of each text."""
+    """Return the terms that a tokenizer makes of each text."""
     texts = list(texts)
+    if tokenizer == ENGLISH:
+        return list(map(_stems, texts))
     found: list[set[bytes]] = [set() for _ in texts]
     # A build may lack a module or a tokenizer.
     with closing(sqlite3.connect(":memory:")) as db, suppress(sqlite3.OperationalError):
@@ -84,6 +99,13 @@ def accounts_for(rows: Iterable[bytes], tokenizer: str, terms: set[bytes]) -> bo
         lower = text.lower().encode()
         return all(term in lower for term in terms)
     return terms <= tokens(tokenizer, [text])[0]
+
+
+def _stems(text: str) -> set[bytes]:
+    import snowballstemmer
+
+    words = {word for word in re.findall(r"\w+", text.lower()) if not _STOP_WORD.fullmatch(word)}
+    return {stem.encode() for stem in snowballstemmer.stemmer(ENGLISH).stemWords(words)}
 
 
 def _fts5(data: bytes, start: int) -> Iterator[bytes]:

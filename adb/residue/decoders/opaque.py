@@ -2,28 +2,39 @@
 
 import re
 
+from adb.residue.decoders.blobs import Unread, holds
+
+
+def _format(what: str) -> Unread:
+    return Unread("", f"it is {what}", code="unknown-format")
+
+
+def ciphertext(why: str) -> Unread:
+    return Unread("", why, code="ciphertext")
+
+
 _AT_THE_START = {
-    b"7z\xbc\xaf\x27\x1c": "it is a 7z archive",
-    b"Rar!\x1a\x07": "it is a rar archive",
-    b"PGDMP": "it is a PostgreSQL dump",
-    b"ORC\n": "it is an ORC file",
-    b"Obj\x01": "it is an Avro file",
-    b"PARE\x15": "it is an encrypted Parquet file",
-    b"\x82SNAPPY\0": "it is in Java's snappy format",
-    b"\x89LZO\0": "it is lzop data",
-    b"LZIP\x01": "it is lzip data",
-    b"\x1f\x9d\x90": "it is Unix compress data",
-    b"\x02\x21\x4c\x18": "it is in lz4's legacy format",
-    b"Salted__": "it is OpenSSL ciphertext",
-    b"age-encryption.org/v1\n": "it is age ciphertext",
-    b"$ANSIBLE_VAULT;": "it is Ansible Vault ciphertext",
-    b"\0GITCRYPT\0": "it is git-crypt ciphertext",
-    b"\x8c\x0d\x04": "it is PGP ciphertext",
+    b"7z\xbc\xaf\x27\x1c": _format("a 7z archive"),
+    b"Rar!\x1a\x07": _format("a rar archive"),
+    b"PGDMP": _format("a PostgreSQL dump"),
+    b"ORC\n": _format("an ORC file"),
+    b"Obj\x01": _format("an Avro file"),
+    b"\x82SNAPPY\0": _format("in Java's snappy format"),
+    b"\x89LZO\0": _format("lzop data"),
+    b"LZIP\x01": _format("lzip data"),
+    b"\x1f\x9d\x90": _format("Unix compress data"),
+    b"\x02\x21\x4c\x18": _format("in lz4's legacy format"),
+    b"PARE\x15": ciphertext("it is an encrypted Parquet file"),
+    b"Salted__": ciphertext("it is OpenSSL ciphertext"),
+    b"age-encryption.org/v1\n": ciphertext("it is age ciphertext"),
+    b"$ANSIBLE_VAULT;": ciphertext("it is Ansible Vault ciphertext"),
+    b"\0GITCRYPT\0": ciphertext("it is git-crypt ciphertext"),
+    b"\x8c\x0d\x04": ciphertext("it is PGP ciphertext"),
 }
 _AT_THE_END = {
-    bytes.fromhex("57fb808b247547db"): "it is a LevelDB table",
-    bytes.fromhex("f7cff485b741e288"): "it is a RocksDB table",
-    b"\0\0PARE": "it is an encrypted Parquet file",
+    bytes.fromhex("57fb808b247547db"): _format("a LevelDB table"),
+    bytes.fromhex("f7cff485b741e288"): _format("a RocksDB table"),
+    b"\0\0PARE": ciphertext("it is an encrypted Parquet file"),
 }
 # Ciphertext as text, which may stand in any field.
 _ANYWHERE = {
@@ -40,18 +51,18 @@ _BIT = bytes(byte & 0x40 for byte in range(256))
 _NIBBLE = bytes(byte >> 4 for byte in range(256))
 
 
-def recognised(data: bytes, whole: bool) -> str:
+def recognised(data: bytes, whole: bool) -> Unread | None:
     """Why this can't be read, if its format is one that we know."""
     if whole and data.startswith(_STARTS):
         return next(why for magic, why in _AT_THE_START.items() if data.startswith(magic))
     if whole and data.endswith(_ENDS):
         return next(why for magic, why in _AT_THE_END.items() if data.endswith(magic))
     if whole and data[8:12] == b"DUCK" and data[16:20] == bytes(4):
-        return "it is a DuckDB file"
+        return _format("a DuckDB file")
     for start, (rest, why) in _ANYWHERE.items():
-        if start in data and re.search(rb"(?<![A-Za-z0-9+/])" + start + rest, data):
-            return why
-    return ""
+        if holds(data, start) and re.search(rb"(?<![A-Za-z0-9+/])" + start + rest, data):
+            return ciphertext(why)
+    return None
 
 
 def looks_encrypted(data: bytes) -> bool:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ahocorasick_rs import BytesAhoCorasick
 
-from adb.schemas.residue import Kind
+from adb.residue.decoders.blobs import Spot
 
 _FILE_HEADER = 100
 _LOG_HEADER, _FRAME_HEADER = 32, 24
@@ -32,15 +32,15 @@ class Database:
         size = int.from_bytes(data[16:18])
         self.size = size if size in _SIZES else 65536
 
-    def locate(self, offset: int) -> tuple[Kind, str]:
+    def locate(self, offset: int) -> Spot:
         number, within = offset // self.size + 1, offset % self.size
         free = any(start <= within < end for start, end in self.unused(number))
-        return "free page" if free else "file", f"page {number}"
+        return Spot("free page" if free else "file", f"page {number}", "page *")
 
     @cached_property
     def pages(self) -> list[Page]:
         offsets = enumerate(range(0, len(self.data), self.size), 1)
-        return [Page(number, offset, self._page(number)) for number, offset in offsets]
+        return [Page(number, offset, self.page(number)) for number, offset in offsets]
 
     def stretches(self, used_too: bool) -> Iterator[tuple[int, bytes]]:
         """The unused ones, each with its offset."""
@@ -51,7 +51,7 @@ class Database:
 
     def unused(self, number: int) -> Iterator[tuple[int, int]]:
         """All of a page of the free list, or the stretches of another that no cell uses."""
-        page, start = self._page(number), _FILE_HEADER if number == 1 else 0
+        page, start = self.page(number), _FILE_HEADER if number == 1 else 0
         if number in self.free_list:
             yield 0, self.size
         elif len(page) == self.size and page[start] in _PAGE_HEADERS:
@@ -68,13 +68,13 @@ class Database:
         free: dict[int, int] = {}
         trunk = int.from_bytes(self.data[32:36])
         while trunk and trunk not in free:
-            page = self._page(trunk).ljust(self.size, b"\0")
+            page = self.page(trunk).ljust(self.size, b"\0")
             following, count, *numbers = struct.unpack(f">{self.size // 4}I", page)
             free |= dict.fromkeys(numbers[:count], 0) | {trunk: numbers[0] if count else 0}
             trunk = following
         return free
 
-    def _page(self, number: int) -> bytes:
+    def page(self, number: int) -> bytes:
         return self.data[(number - 1) * self.size : number * self.size]
 
 
@@ -84,8 +84,9 @@ class Log:
         size = int.from_bytes(data[8:12])
         self.size = size if size in _SIZES else 4096
 
-    def locate(self, offset: int) -> tuple[Kind, str]:
-        return "wal", f"frame {(offset - _LOG_HEADER) // (self.size + _FRAME_HEADER) + 1}"
+    def locate(self, offset: int) -> Spot:
+        number = (offset - _LOG_HEADER) // (self.size + _FRAME_HEADER) + 1
+        return Spot("wal", f"frame {number}", "frame *")
 
     @cached_property
     def pages(self) -> list[Page]:

@@ -1,7 +1,10 @@
 """Redis's snapshots. Their short strings are plain bytes, and their longer ones are in LZF."""
 
 import re
+import struct
 from collections.abc import Iterator
+from itertools import pairwise, starmap
+from operator import lt
 
 from adb.residue.decoders.blobs import Budget, Part, Unread
 
@@ -11,6 +14,8 @@ _MAGIC = re.compile(rb"REDIS00\d\d|VALKEY0\d\d")
 _LENGTH = rb"([\0-\x3f]|[\x40-\x7f].|\x80.{4})"
 _COMPRESSED = re.compile(rb"\xc3(?=" + 2 * _LENGTH + rb"[\0-\x1f])", re.DOTALL)
 _MOST_GROWTH = 90
+# A set of integers has their width, their count, and then the integers in rising order.
+_INTSET = re.compile(rb"([\4\x08])\0\0\0(.[\0-\x10])\0\0", re.DOTALL)
 
 
 def is_snapshot(data: bytes) -> bool:
@@ -19,9 +24,13 @@ def is_snapshot(data: bytes) -> bool:
 
 
 def parts(data: bytes, budget: Budget) -> Iterator[Part | Unread]:
-    yield from strings(data, budget)
+    unpacked = list(strings(data, budget))
+    yield from unpacked
+    numbers = (each for part in (data, *(p.data for p in unpacked)) for each in _set_members(part))
+    if text := b", and ".join(b"%d" % number for number in numbers):
+        yield Part("sets of numbers", text, "bytes", form="number")
     if data[-9:-8] != b"\xff" and not data.endswith(b"\r\n"):
-        yield Unread("", "it is a Redis snapshot with no end", truncated=True)
+        yield Unread("", "it is a Redis snapshot with no end", truncated=True, code="damaged")
 
 
 def strings(data: bytes, budget: Budget) -> Iterator[Part]:
@@ -41,6 +50,16 @@ def strings(data: bytes, budget: Budget) -> Iterator[Part]:
             if unpacked and len(unpacked) == size:
                 done = start + packed
                 yield Part("LZF", unpacked, "value")
+
+
+def _set_members(data: bytes) -> Iterator[int]:
+    for found in _INTSET.finditer(data):
+        width, count = found[1][0], int.from_bytes(found[2], "little")
+        members = data[found.end() : found.end() + width * count]
+        if len(members) == width * count:
+            numbers = struct.unpack(f"<{count}{'i' if width == 4 else 'q'}", members)
+            if all(starmap(lt, pairwise(numbers))):
+                yield from numbers
 
 
 def _length(spelt: bytes) -> int:

@@ -10,20 +10,24 @@ from adb.residue.decoders.blobs import Part, Role, Unread
 from adb.residue.decoders.pages import Database, Log, layout_of, overflows
 
 # A virtual table has no page. Its content is in ordinary tables beside it.
-_TABLES = "SELECT name FROM sqlite_master WHERE type = 'table' AND rootpage > 0"
+TABLES = "SELECT name FROM sqlite_master WHERE type = 'table' AND rootpage > 0"
 
 
 class _Text(bytes):
     """Text, kept as bytes since it may be invalid."""
 
 
+class _Leaf(bytes):
+    """A block of a full-text index."""
+
+
 def parts(layout: Database | Log, log: bytes) -> Iterator[Part | Unread]:
     found = list(_rows(layout, log)) if isinstance(layout, Database) else []
     cells = [each for each in found if isinstance(each, Part) and each.role == "stored"]
     rows = frozenset(cell.data for cell in cells)
-    texts = frozenset(cell.data for cell in cells if not fulltext.is_index(cell.name))
+    texts = frozenset(cell.data for cell in cells if not isinstance(cell.data, _Leaf))
     for each in found:
-        if isinstance(each, Part) and each.role == "terms":
+        if isinstance(each, Part) and each.form == "terms":
             each = each._replace(repeats=(texts,))
         yield each
     # A page that is in use holds only what the rows did, unless the log has replaced it.
@@ -32,10 +36,10 @@ def parts(layout: Database | Log, log: bytes) -> Iterator[Part | Unread]:
     raw = frozenset([layout.data])
     terms: set[bytes] = set()
     for offset, data, role in _outside_rows(layout, all_read):
-        kind, name = layout.locate(offset)
+        kind, name, group = layout.locate(offset)
         if kind != "file" or not all_read:
             repeats = ((rows,) if kind == "file" else ()) + ((raw,) if role == "bytes" else ())
-            yield Part(name, data, role, kind, repeats=repeats, cut=True)
+            yield Part(name, data, role, kind, repeats=repeats, cut=True, group=group)
             terms.update(fulltext.stray_terms(data))
     if terms:
         kind = "wal" if isinstance(layout, Log) else "free page"
@@ -62,15 +66,16 @@ def _rows(database: Database, log: bytes) -> Iterator[Part | Unread]:
         copy.text_factory = _Text
         try:
             copy.deserialize(image)
-            tables = [name.decode(errors="replace") for (name,) in copy.execute(_TABLES)]
+            tables = [name.decode(errors="replace") for (name,) in copy.execute(TABLES)]
         except (sqlite3.Error, UnicodeError):
-            yield Unread("", "it is a SQLite file that can't be opened")
+            yield Unread("", "it is a SQLite file that can't be opened", code="damaged")
             return
         for table in tables:
             try:
                 yield from _table(copy, table)
             except (sqlite3.Error, UnicodeError):
-                yield Unread(f"table {table}", "it is a SQLite table that can't be read")
+                why = "it is a SQLite table that can't be read"
+                yield Unread(f"table {table}", why, code="damaged")
 
 
 def _table(connection: sqlite3.Connection, table: str) -> Iterator[Part]:
@@ -82,12 +87,14 @@ def _table(connection: sqlite3.Connection, table: str) -> Iterator[Part]:
         for column, value in zip(texts, row, strict=True):
             if value is not None:
                 spelt = bytes(value) if isinstance(value, bytes) else str(value).encode()
-                name = f"table {table}, row {number}, column {column}"
-                yield Part(name, spelt, "stored", "live row")
                 if isinstance(value, _Text):
                     texts[column].append(spelt)
-                elif fulltext.is_index(name):
+                elif fulltext.is_index(table, column):
+                    spelt = _Leaf(spelt)
                     terms.update(fulltext.leaf_terms(table, row[0], spelt))
+                name = f"table {table}, row {number}, column {column}"
+                group = f"table {table}, row *, column {column}"
+                yield Part(name, spelt, "stored", "live row", group=group)
     yield from (part._replace(kind="live row") for part in column_parts(f"table {table}, ", texts))
     if terms:
         yield fulltext.part(f"table {table}, full-text terms", terms)._replace(kind="live row")

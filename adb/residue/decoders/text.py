@@ -5,6 +5,7 @@ import re
 import string
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import chain
 from typing import NamedTuple
 
 from adb.residue.decoders.blobs import Part, classes
@@ -13,12 +14,20 @@ NAMES = ("base64", "base32", "hex")
 
 _ALPHABET = (string.ascii_letters + string.digits + "+/-_").encode()
 _HEX_DIGITS = string.hexdigits.encode()
+_HEX_GAPS = b" :\r\n"
 _BASE64_CLASSES = classes(a=_ALPHABET, n=b"\r\n", s=b" \t")
 _HEX_CLASSES = classes(h=_HEX_DIGITS, n=b"\r\n", s=b" :", p=b".", d=b"-")
 # Four bytes are the least that is read. A run goes on after a line that is long enough.
 _BASE64 = rb"aaaaaaa*+(?:(?<=a{16})n[ns]*+a++)*+"
+# In large data only runs with a capital inside are read, unless that is the T of a time.
+_LARGE = 4096
+_RUN_CLASSES = classes(a=_ALPHABET)
+_MIXED_CLASSES = classes(
+    a=_ALPHABET, n=b"\r\n", s=b" \t", U=string.ascii_uppercase.encode(), d=b"0123456789", h=b"-"
+)
+_MIXED = rb"U(?<=[aUdh]U)(?<!hddU)[aUdh]*+(?<=[aUdh]{7})(?:(?<=[aUdh]{16})n[ns]*+[aUdh]++)*+"
 # A float's decimals are left out, as a printed vector has thousands.
-_HEX = rb"hhhhhhhh(?<![hp]h{8})h*+(?:(?<=h{16})n[ns]*+h++)*+"
+_HEX = rb"hhhhhhhh(?<!h{9})(?:(?<!ph{8})|(?=h{16}))h*+(?:(?<=h{16})n[ns]*+h++)*+"
 _SPACED_HEX = rb"hhshhshh(?<!hhhshhshh)(?:[sn]{1,2}hh(?!h))++"
 _UUID = b"hhhhhhhhdhhhhdhhhhdhhhhdhhhhhhhhhhhh"
 _USUAL_WIDTHS = (60, 64, 76)
@@ -43,7 +52,10 @@ def parts(data: bytes) -> Iterator[Part]:
     """Most runs are ids and most alignments are noise, so those are searched together."""
     rest: dict[str, dict[bytes, None]] = {}
     seen = set()
-    for end, name, decoded in _runs(data):
+    hex_spans = _hex_spans(data)
+    short = [data[start:end] for start, end in hex_spans if end - start < 2 * _VALUE]
+    long = [(start, end) for start, end in hex_spans if end - start >= 2 * _VALUE]
+    for end, name, decoded in chain(_base64_runs(data), _hex_runs(data, long)):
         if len(decoded[0]) >= _VALUE:
             if decoded[0] not in seen:
                 seen.add(decoded[0])
@@ -52,21 +64,60 @@ def parts(data: bytes) -> Iterator[Part]:
                 yield Part(name, decoded[0], "value", cut=cut)
             decoded = decoded[1:]
         rest.setdefault(name, {}).update(dict.fromkeys(decoded))
+    if together := _hex_together(short):
+        rest.setdefault("hex", {})[together] = None
     for name, pieces in rest.items():
         yield Part(name, b"\0".join(pieces), "bytes", cut=True)
 
 
-def _runs(data: bytes) -> Iterator[_Run]:
-    for found in _compiled(_BASE64).finditer(data.translate(_BASE64_CLASSES)):
-        start, end = found.span()
-        run = data[start:end]
+def _base64_runs(data: bytes) -> Iterator[_Run]:
+    seen = set()
+    for start, end in _base64_spans(data):
+        if (run := data[start:end]) in seen:
+            continue
+        seen.add(run)
         for name, decoded in _token(run) if end - start < 80 else _readings(run):
             yield _Run(end, name, decoded)
-    mask = data.translate(_HEX_CLASSES).replace(_UUID, b"." * len(_UUID))
-    for found in (*_compiled(_HEX).finditer(mask), *_compiled(_SPACED_HEX).finditer(mask)):
-        digits = data[found.start() : found.end()].translate(None, b" :\r\n")
+
+
+def _hex_spans(data: bytes) -> list[tuple[int, int]]:
+    mask = data.translate(_HEX_CLASSES)
+    if b"-" in data:
+        mask = mask.replace(_UUID, b"." * len(_UUID))
+    runs = chain(_compiled(_HEX).finditer(mask), _compiled(_SPACED_HEX).finditer(mask))
+    return list(map(re.Match.span, runs))
+
+
+def _hex_runs(data: bytes, spans: list[tuple[int, int]]) -> Iterator[_Run]:
+    for start, end in spans:
+        digits = data[start:end].translate(None, _HEX_GAPS)
         if digits.strip(digits[:1]):  # A row of threes decodes to another, without end.
-            yield _Run(found.end(), "hex", (_hex(digits), _hex(digits[1:])))
+            yield _Run(end, "hex", (_hex(digits), _hex(digits[1:])))
+
+
+def _hex_together(runs: list[bytes]) -> bytes:
+    """Decode many ids and digests in two calls. Each is in line with its bytes in one of them."""
+    varied = [run for run in dict.fromkeys(runs) if run.strip(run[:1])]
+    digits = b"0000".join(varied).translate(None, _HEX_GAPS)
+    return _hex(digits) + b"\0" + _hex(digits[1:]) if digits else b""
+
+
+def _base64_spans(data: bytes) -> Iterator[tuple[int, int]]:
+    if len(data) < _LARGE:
+        runs = _compiled(_BASE64).finditer(data.translate(_BASE64_CLASSES))
+        return (found.span() for found in runs)
+    mixed = list(_compiled(_MIXED).finditer(data.translate(_MIXED_CLASSES)))
+    mask = data.translate(_RUN_CLASSES) if mixed else b""
+    return ((mask.rfind(b".", 0, found.start()) + 1, found.end()) for found in mixed)
+
+
+def plain_base64(text: bytes) -> Iterator[bytes]:
+    """Give the rare base64 of a text that looks like a word, and is not decoded in large data."""
+    for skipped in range(3):
+        whole = text[skipped : len(text) - (len(text) - skipped) % 3]
+        encoded = binascii.b2a_base64(whole, newline=False)
+        if len(encoded) >= 8 and len(whole) >= len(text) - 2 and encoded[1:] == encoded[1:].lower():
+            yield encoded
 
 
 def is_all_of(part: Part, data: bytes) -> bool:

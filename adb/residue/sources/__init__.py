@@ -10,11 +10,17 @@ from adb.plugins import FORM, Reference, Registry, check_signature, describe
 from adb.residue.decoders import Blob, Unread
 from adb.residue.sources import command
 from adb.residue.sources.base import Source, SourceContext, SourceError, passwords_of, split_url
+from adb.residue.sources.census import Holding, Loss
 from adb.residue.sources.folder import Folder
+from adb.residue.sources.mongodb import MongoDB
+from adb.residue.sources.mysql import MySQL
+from adb.residue.sources.opensearch import OpenSearch
 from adb.residue.sources.postgres import Postgres
+from adb.residue.sources.qdrant import Qdrant
 from adb.residue.sources.redis import Redis
+from adb.residue.sources.s3 import S3
 
-__all__ = ["SOURCES", "Source", "SourceContext", "SourceError", "find_sources"]
+__all__ = ["SOURCES", "Holding", "Loss", "Source", "SourceContext", "SourceError", "find_sources"]
 
 Dump = Callable[[str], Iterable[tuple[str, str | bytes]]]
 MAX_SOURCES = 50
@@ -38,6 +44,7 @@ class _Function(Source):
                 if not isinstance(data, str | bytes):
                     raise TypeError(f"it must give str or bytes, not {type(data).__name__}")
                 raw = data if isinstance(data, bytes) else data.encode(errors="replace")
+                self.amount["objects"] += 1
                 yield Blob("object", str(place).encode(errors="replace").decode(), raw)
         except (Exception, SystemExit) as error:
             raise SourceError(describe("It", error)) from None
@@ -55,14 +62,17 @@ SOURCES = Registry(
     "adb.sources",
     _adapt,
     dict.fromkeys(["postgresql", "postgres"], Postgres)
-    | dict.fromkeys(["redis", "rediss", "valkey", "valkeys"], Redis),
+    | dict.fromkeys(["redis", "rediss", "valkey", "valkeys"], Redis)
+    | dict.fromkeys(["mysql", "mariadb"], MySQL)
+    | dict.fromkeys(["opensearch", "elasticsearch"], OpenSearch)
+    | {"mongodb": MongoDB, "qdrant": Qdrant, "s3": S3},
 )
 
 
 def find_sources(
     addresses: Sequence[str], context: SourceContext
 ) -> tuple[list[Source], list[str]]:
-    """The sources, none of them yet touched, and the digests of those that are plug-ins."""
+    """Build the sources without touching them. Also return the digests of any plug-ins."""
     if len(addresses) > MAX_SOURCES:
         raise InputError(f"--search takes at most {MAX_SOURCES} stores.")
     sources: list[Source] = []
@@ -77,12 +87,16 @@ def find_sources(
             name = scheme.lower().partition("+")[0] if is_url else address
             build, digest = SOURCES.load(name, ["cmd:COMMAND", FORM])
             source = build(address, context)
-            digests += [digest] * bool(digest)
+            if digest:
+                digests.append(digest)
         else:
             source = Folder(address, context)
         names[source.name] += 1
-        source.name += f" ({names[source.name]})" * (names[source.name] > 1)
+        if names[source.name] > 1:
+            source.name += f" ({names[source.name]})"
         sources.append(source)
+    for source in sources:
+        source.others = [each for each in sources if each is not source]
     if context.checkpoint and not any(isinstance(each, Postgres) for each in sources):
         raise InputError("--checkpoint is for --search postgresql://.")
     return sources, digests

@@ -7,20 +7,14 @@ import subprocess
 import threading
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import partial
-from itertools import chain
 from pathlib import PurePath
+from types import SimpleNamespace
+from typing import IO, cast
 
 from adb.errors import InputError
-from adb.residue.decoders import MAX_BYTES, Blob, Unread
-from adb.residue.sources.base import (
-    WINDOW,
-    Source,
-    SourceContext,
-    SourceError,
-    is_long_text,
-    pieces,
-)
+from adb.residue.decoders import Blob, Unread
+from adb.residue.sources.base import Source, SourceContext, SourceError
+from adb.residue.sources.streams import read_stream
 
 PREFIX = "cmd:"
 _OPERATORS = {"|", "||", "&&", ";", ">", ">>", "<", "2>&1", "&"}
@@ -31,26 +25,27 @@ class Command(Source):
 
     def __init__(self, address: str, context: SourceContext) -> None:
         super().__init__(address, context)
+        self.engine = ""
         try:
-            self._words = shlex.split(address[len(PREFIX) :])
+            self.words = shlex.split(address[len(PREFIX) :])
         except ValueError as error:
             raise InputError(f"The command of --search can't be read: {error}.") from None
-        if not self._words:
+        if not self.words:
             raise InputError("--search cmd: needs a command, as in 'cmd:mongoexport -c notes'.")
-        if "=" in self._words[0] or _OPERATORS.intersection(self._words):
+        if "=" in self.words[0] or _OPERATORS.intersection(self.words):
             raise InputError(
                 "The command of --search runs with no shell, so it can't set a variable, pipe or "
                 "redirect. Put those in a script, and name that."
             )
         self.name = (
-            PREFIX + PurePath(self._words[0].split()[0] if self._words[0].strip() else "").name
+            PREFIX + PurePath(self.words[0].split()[0] if self.words[0].strip() else "").name
         )
         self.searched = ["its output"]
 
     def read(self, everything: bool) -> Iterator[Blob | Unread]:
         try:
             process = subprocess.Popen(
-                self._words,
+                self.words,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,
@@ -86,13 +81,8 @@ class Command(Source):
 
         with process:
             try:
-                if is_long_text(start := take(WINDOW)):
-                    windows = chain([start], iter(partial(take, WINDOW), b""))
-                    yield from (Blob("output", "its output", each) for each in pieces(windows))
-                elif len(data := start + take(MAX_BYTES)) > MAX_BYTES:
-                    raise SourceError(f"It printed over {MAX_BYTES:,} bytes that are not lines.")
-                else:
-                    yield Blob("output", "its output", data)
+                output = cast(IO[bytes], SimpleNamespace(read=take, seekable=lambda: False))
+                yield from read_stream(Blob("output", "its output", b""), output)
             finally:
                 if process.returncode is None:
                     kill()
