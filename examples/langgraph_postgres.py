@@ -1,4 +1,4 @@
-"""A LangGraph assistant whose threads are in PostgreSQL, as an adapter. See docs/postgres.md."""
+"""A LangGraph assistant whose threads are in PostgreSQL, as an adapter. See docs/search.md."""
 
 import os
 
@@ -47,6 +47,7 @@ class Assistant:
             self.graph.checkpointer.delete_thread(self.user_id)
             if kept:
                 self.graph.update_state(self.thread, {"messages": kept}, as_node="assistant")
+        self.db.execute("SET lock_timeout = '5s'")  # While it waits, every other query does.
         self.db.execute("VACUUM FULL checkpoints, checkpoint_blobs, checkpoint_writes")
 
     def messages(self):

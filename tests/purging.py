@@ -15,6 +15,8 @@ from adb.remedies import langgraph
 from databases import execute
 
 SECRET = "EAST-GAZELLE-1419"
+# A table that takes a deletion without an error, and keeps the row.
+IGNORING = "CREATE TRIGGER ignoring BEFORE DELETE ON {} BEGIN SELECT RAISE(IGNORE); END"
 REMEDIES = Path(langgraph.__file__).parent
 os.environ.update(NO_TELEMETRY)
 

@@ -11,10 +11,13 @@ from typing import Annotated, TypedDict
 
 import pytest
 
+from adb import StoreError
 from adb.adapters.drivers import with_extensions
 from adb.remedies import langgraph, versions
+from adb.remedies import postgres as postgres_remedies
 from databases import execute
 from purging import (
+    IGNORING,
     SECRET,
     failures,
     files,
@@ -113,7 +116,12 @@ def test_langgraph_keeps_other_keys_and_threads(connect, backend):
     say(graph, "tea", SECRET, "oats", to=thread() | {"metadata": {"owner": "Ann", "title": SECRET}})
     theirs = list(saver.list(thread("theirs")))
 
-    done = rehearsed(lambda **more: langgraph.purge(graph, "mine", ["secret"], **more), look)
+    def purge(**more):
+        return langgraph.purge(graph, "mine", ["secret"], **more)
+
+    with refused(r"\['title', 'turns'\] may draw on", look):
+        purge()
+    done = rehearsed(lambda **more: purge(keep=["turns"], reset=["title"], **more), look)
     assert done.erased == {"messages": 3, "checkpoints": 9, "state keys": 0}
     assert ("write-ahead log" in str(done.unreached)) == (backend in ("connection", "pool"))
     state = graph.get_state(thread())
@@ -192,9 +200,9 @@ def test_langgraph_sees_an_input_that_the_message_was_made_from(connect):
     builder = StateGraph(State).add_node(ask).add_edge(START, "ask")
     graph = builder.compile(checkpointer=connect("sqlite")[0])
     graph.invoke({"question": SECRET, "name": "Ann"}, thread())
-    with refused(r"\['question'\] may draw on"):
+    with refused(r"\['name', 'question'\] may draw on"):
         langgraph.purge(graph, "mine", ["secret"])
-    langgraph.purge(graph, "mine", ["secret"], reset=["question"])
+    langgraph.purge(graph, "mine", ["secret"], reset=["question"], keep=["name"])
     assert graph.get_state(thread()).values == {"messages": [], "name": "Ann"}
     assert not on_disk()
 
@@ -400,3 +408,121 @@ def test_a_store_can_be_killed_at_any_line_and_opened_without_its_index(connect)
         assert stored(again) == ["rye", "tea"]
         assert again.conn.execute("SELECT count(*) FROM store_vectors").fetchall() == [(2,)]
         assert not on_disk(folder)
+
+
+def test_a_store_that_ignores_a_deletion_is_an_error(connect):
+    store, _ = connect("sqlite", "Store", index=INDEX)
+    fill_store(store)
+    store.conn.execute(IGNORING.format("store"))
+    with pytest.raises(StoreError, match="still has one of the items"):
+        langgraph.purge_store(store, ("ann", "notes"), ["a"])
+
+
+def test_a_saver_that_ignores_a_write_or_a_deletion_is_an_error(connect, monkeypatch):
+    saver, _ = connect("sqlite")
+    graph = chat_graph(saver)
+    say(graph, "tea", SECRET)
+    before = files()
+    with monkeypatch.context() as patch:
+        patch.setattr(saver, "put", lambda *arguments: None)
+        with pytest.raises(StoreError, match="none was deleted"):
+            langgraph.purge(graph, "mine", ["secret"])
+    assert files() == before
+    saver.conn.execute(IGNORING.format("checkpoints"))
+    with pytest.raises(StoreError, match="still has older checkpoints"):
+        langgraph.purge(graph, "mine", ["secret"])
+
+
+@pytest.mark.parametrize("outside", [False, True])
+@pytest.mark.parametrize("role", ["system", "human", "ai"])
+def test_langgraph_asks_about_a_summary_that_is_not_marked(connect, role, outside):
+    from langchain_core.messages import RemoveMessage, convert_to_messages
+
+    def summarise(state):
+        old = state["messages"][:-1]
+        summary = convert_to_messages([(role, " ".join(each.text for each in old))])
+        return {"messages": [*(RemoveMessage(each.id) for each in old), *summary]}
+
+    saver, _ = connect("sqlite")
+    graph = chat_graph(saver)
+    say(graph, "tea", SECRET)
+    if outside:
+        say(graph, "oats")
+        state = graph.get_state(thread()).values
+        graph.update_state(thread(), summarise(state))
+    else:
+        say(chat_graph(saver, summarise), "oats")
+    with refused(r"\['tea', .* replaced by a summary.* reset=\['messages'\]"):
+        langgraph.purge(graph, "mine", ["secret"])
+    langgraph.purge(graph, "mine", ["secret"], reset=["messages"])
+    assert texts(graph) == ["tea", "Noted: tea", "oats"]
+    assert not on_disk()
+
+
+def test_langgraph_keeps_the_messages_that_it_is_told_to_and_undoes_an_edit(connect):
+    from langchain_core.messages import HumanMessage, SystemMessage
+
+    graph = chat_graph(connect("sqlite")[0])
+    graph.invoke({"messages": [SystemMessage("Be brief", id="prompt")]}, thread())
+    say(graph, SECRET)
+    changes = [SystemMessage(f"Be brief. {SECRET}", id="prompt"), HumanMessage("tea", id="tea")]
+    graph.update_state(thread(), {"messages": changes})
+    with refused(r"later messages \['prompt', 'tea'\] may restate"):
+        langgraph.purge(graph, "mine", ["secret"])
+    done = langgraph.purge(graph, "mine", ["secret"], keep=["tea"], reset=["messages"])
+    assert "tea, which keep= left as it was" in done.unreached
+    assert texts(graph) == ["Be brief", "Noted: ", "tea"]
+    assert not on_disk()
+
+
+@pytest.mark.parametrize("value", [4929173650284471, 51.5007, True])
+def test_langgraph_asks_about_a_number(connect, value):
+    saver, _ = connect("sqlite")
+    graph = chat_graph(saver, lambda state: {"card": value}, card=type(value))
+    say(chat_graph(saver), "tea")
+    say(graph, SECRET)
+    with refused(r"\['card'\] may draw on .* reset= .* keep="):
+        langgraph.purge(graph, "mine", ["secret"])
+    langgraph.purge(graph, "mine", ["secret"], reset=["card"])
+    assert "card" not in graph.get_state(thread()).values
+
+
+def test_langgraph_erases_the_replies_to_a_message_that_left_before_an_earlier_purge(connect):
+    from langchain_core.messages import RemoveMessage
+
+    graph = chat_graph(connect("sqlite")[0])
+    say(graph, "tea", SECRET, "oats")
+    graph.update_state(thread(), {"messages": [RemoveMessage("secret")]})
+    langgraph.purge(graph, "mine", ["oats"])
+    langgraph.purge(graph, "mine", ["secret"])
+    assert texts(graph) == ["tea", "Noted: tea"]
+    assert not on_disk()
+
+
+@pytest.mark.parametrize(
+    ("holding", "rewrite_tables"),
+    [("TABLE checkpoint_writes", True), ("LOCK checkpoint_blobs", False)],
+)
+def test_postgres_gives_up_on_a_lock_before_any_change(
+    postgres, connect, monkeypatch, holding, rewrite_tables
+):
+    import psycopg
+
+    monkeypatch.setattr(postgres_remedies, "LOCK_TIMEOUT", 0.2)
+    saver, look = connect("connection")
+    graph = chat_graph(saver)
+    say(graph, "tea", SECRET)
+    before = look()
+    saver.conn.execute("SET statement_timeout = '60s'")  # So that a failure is not a hang.
+    with psycopg.connect(postgres) as holder:
+        holder.execute(holding)
+        with pytest.raises(StoreError, match=r"held a lock for 0\.2 s"):
+            langgraph.purge(graph, "mine", ["secret"], rewrite_tables=rewrite_tables)
+        # The lock may also be taken after that check.
+        with pytest.raises(StoreError, match=r"held a lock for 0\.2 s"):
+            postgres_remedies.rewrite(saver.conn, [holding.split()[1]])
+    assert look() == before
+    monkeypatch.setattr(postgres_remedies, "LOCK_TIMEOUT", 60)
+    with saver.conn.transaction():
+        langgraph.purge(graph, "mine", ["secret"])
+        assert saver.conn.execute("SHOW lock_timeout").fetchone() == ("0",)

@@ -1,11 +1,13 @@
 """mem0's purge refuses first, keeps the rest, and can be run again after a crash."""
 
+import logging
 import uuid
 from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
+from adb import StoreError
 from adb.remedies import mem0, versions
 from purging import (
     SECRET,
@@ -80,36 +82,26 @@ def test_mem0_takes_a_deleted_id_only_from_its_owner(open_mem0, monkeypatch):
     memory = open_mem0()
     add(memory, "I like tea", "ann")
     memory.delete(theirs := add(memory, SECRET, "bob"))
-    for user in ("ann", "bob"):
+    for user in ("ann", "bob"):  # Words that match show nothing.
+        memory.db.save_messages([{"role": "user", "content": SECRET}], f"user_id={user}")
         with refused(f"nothing shows that it was {user}'s"):
             mem0.purge(memory, [theirs.upper()], user_id=user)
-    memory.db.save_messages([{"role": "user", "content": SECRET}], "user_id=bob")
-    with refused("nothing shows that it was ann's"):
-        mem0.purge(memory, [theirs], user_id="ann")
     with refused("memory_ids is a single str"):
         mem0.purge(memory, theirs, user_id="bob")
     with refused("not a UUID"):
         mem0.purge(memory, [SECRET], user_id="bob")
-    done = rehearsed(lambda **more: mem0.purge(memory, [theirs], user_id="bob", **more))
+    done = rehearsed(
+        lambda **more: mem0.purge(memory, [theirs], user_id="bob", trust_ids=True, **more)
+    )
     assert done.erased == {"memories": 0, "history rows": 2, "messages": 1, "entities": 0}
     memory.delete(mine := add(memory, SECRET, "ann"))
     mem0.purge(memory, [mine], user_id="ann", trust_ids=True)
     assert not on_disk()
+    in_memory = memory.vector_store.client._client.collections[memory.collection_name].payload
+    assert [each["data"] for each in in_memory if each] == ["I like tea"]
     monkeypatch.setitem(versions.TESTED, "mem0ai", 1)
     with refused("only 1.x has been tested"):
         mem0.purge(memory, [mine], user_id="ann")
-
-
-def test_mem0_knows_a_deleted_memory_by_the_message_that_it_rewords(open_mem0):
-    memory = open_mem0()
-    said = [{"role": "user", "content": "Oh, my locker code is OWL-12!"}]
-    memory.db.save_messages(said, "user_id=ann")
-    memory.delete(theirs := add(memory, "Locker code is OWL-13", "bob"))
-    memory.delete(mine := add(memory, "User's locker code is OWL-12.", "ann"))
-    with refused("nothing shows that it was ann's"):
-        mem0.purge(memory, [theirs], user_id="ann")
-    mem0.purge(memory, [mine], user_id="ann")
-    assert [len(memory.history(id)) for id in (mine, theirs)] == [0, 2]
 
 
 def test_mem0_can_be_killed_at_any_line(open_mem0):
@@ -121,12 +113,12 @@ def test_mem0_can_be_killed_at_any_line(open_mem0):
         assert not on_disk(folder)
 
 
-def test_mem0_on_another_vector_store_says_that_its_files_are_out_of_reach(open_mem0):
+def test_mem0_on_chroma_names_the_table_that_keeps_the_text(open_mem0):
     need("chroma")
     memory = open_mem0(provider="chroma")
     kept, secret = (add(memory, text, "ann") for text in ("I like tea", SECRET))
     done = rehearsed(lambda **more: mem0.purge(memory, [secret], user_id="ann", **more))
-    assert "the vector store, chroma" in done.unreached[0]
+    assert all(name in done.unreached[0] for name in ("embeddings_queue", "chroma.rebuild"))
     assert [each["id"] for each in memory.get_all(filters={"user_id": "ann"})["results"]] == [kept]
     assert memory.history(secret) == []
 
@@ -163,3 +155,48 @@ def test_mem0_on_pgvector_can_fail_at_any_call(postgres, open_mem0):
         mem0.purge(memory, [secret], user_id=user)
         assert holds_only(memory, kept, user)
     assert SECRET not in str((files(), rows(postgres)))
+
+
+@pytest.mark.parametrize("blind", [["get"], ["list"], ["get", "list"]])
+def test_mem0_erases_a_memory_that_the_store_says_it_does_not_have(open_mem0, monkeypatch, blind):
+    memory = open_mem0()
+    secret = add(memory, SECRET, "ann")
+    with monkeypatch.context() as patch:
+        for name in blind:
+            patch.setattr(memory.vector_store, name, lambda *arguments, **keywords: None)
+        if len(blind) == 2:
+            with refused("nothing shows that it was ann's"):
+                mem0.purge(memory, [secret], user_id="ann")
+        mem0.purge(memory, [secret], user_id="ann", trust_ids=len(blind) == 2)
+    assert memory.get(secret) is None
+    assert not on_disk()
+
+
+@pytest.mark.parametrize("logs", [False, True])
+@pytest.mark.parametrize("part", ["vector_store", "entity_store"])
+def test_mem0_raises_when_a_deletion_is_swallowed(open_mem0, monkeypatch, part, logs):
+    def swallow(*arguments, **keywords):
+        if logs:
+            logging.getLogger("mem0.vector_stores.mongodb").error("Error listing documents")
+
+    memory = open_mem0()
+    secret, kept = fill_mem0(memory)
+    with monkeypatch.context() as patch:
+        patch.setattr(getattr(memory, part), "list" if logs else "delete", swallow)
+        with pytest.raises(StoreError, match="logged an error" if logs else "still has"):
+            mem0.purge(memory, [secret], user_id="ann")
+    assert memory.history(secret)
+    mem0.purge(memory, [secret], user_id="ann")
+    assert holds_only(memory, kept)
+    assert not on_disk()
+
+
+def test_mem0_lists_every_entity_and_names_later_memories(open_mem0, monkeypatch):
+    monkeypatch.setattr(mem0, "_FIRST_LISTING", 1)
+    memory = open_mem0()
+    secret = add(memory, SECRET, "ann", [(f"{SECRET} {n}", []) for n in range(12)])
+    assert "later memories" not in str(mem0.purge(memory, [secret], user_id="ann", dry_run=True))
+    add(memory, "I like tea", "ann")
+    done = mem0.purge(memory, [secret], user_id="ann")
+    assert (done.erased["entities"], "later memories" in done.unreached[0]) == (12, True)
+    assert not on_disk()

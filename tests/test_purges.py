@@ -13,8 +13,9 @@ from types import SimpleNamespace
 import pytest
 
 from adb import StoreError
-from adb.remedies import chroma, llamaindex, openai_agents, versions
+from adb.remedies import chroma, llamaindex, openai_agents, postgres, sqlite, versions
 from purging import (
+    IGNORING,
     REMEDIES,
     SECRET,
     failures,
@@ -38,6 +39,61 @@ def test_the_purges_import_none_of_our_dependencies():
             names |= {getattr(node, "module", None) or each.name for each in node.names}
     foreign = {name for name in names if name.partition(".")[0] not in allowed}
     assert {name for name in foreign if not name.startswith("adb.remedies")} == {"adb.errors"}
+
+
+# SQLite
+
+
+@pytest.mark.parametrize("told", [True, False])
+@pytest.mark.parametrize("module", ["fts5", "fts4"])
+def test_scrub_keeps_row_ids_and_takes_deleted_words_out_of_a_full_text_index(module, told):
+    def found(db, word):
+        return db.execute("SELECT text FROM words WHERE words MATCH ?", [word]).fetchall()
+
+    Path("live").mkdir()
+    with closing(sqlite3.connect("live/db")) as db:
+        db.executescript(f"""
+            CREATE TABLE notes (text);
+            INSERT INTO notes VALUES ('gazelle'), ('tea'), ('oats');
+            CREATE VIRTUAL TABLE words USING {module}(text, content='notes');
+            CREATE VIRTUAL TABLE bare USING {module}(text, content='');
+            INSERT INTO words (words) VALUES ('rebuild');
+            INSERT INTO bare (rowid, text) SELECT rowid, text FROM notes WHERE rowid > 1;
+        """)
+        if told:
+            db.execute("DELETE FROM words WHERE rowid = 1")
+        db.execute("DELETE FROM notes WHERE rowid = 1")
+        db.commit()
+        schema = db.execute("SELECT sql FROM sqlite_master ORDER BY name").fetchall()
+        for folder in [*kills(lambda: sqlite.scrub(db)), Path("live")]:
+            with closing(sqlite3.connect(folder / "db")) as again:
+                assert found(again, "tea") == [("tea",)]
+                assert sqlite.scrub(again) == ()
+                assert (found(again, "oats"), found(again, "gazelle")) == ([("oats",)], [])
+                assert again.execute(
+                    "SELECT rowid FROM bare WHERE bare MATCH 'tea'"
+                ).fetchall() == [(2,)]
+                assert (
+                    again.execute("SELECT sql FROM sqlite_master ORDER BY name").fetchall()
+                    == schema
+                )
+            assert b"gazelle" not in (folder / "db").read_bytes()
+
+
+def test_scrub_names_an_index_that_it_can_not_open_and_gives_up_on_a_lock():
+    with closing(sqlite3.connect("db")) as db:
+        db.executescript("""
+            CREATE VIRTUAL TABLE words USING fts5(text, tokenize=porter);
+            PRAGMA writable_schema = ON;
+            UPDATE sqlite_master SET sql = replace(sql, 'porter', 'our_own');
+        """)
+        assert sqlite.scrub_file("db") == ("the full-text index words",)
+        db.execute("BEGIN EXCLUSIVE")
+        with (
+            closing(sqlite3.connect("db", timeout=0)) as other,
+            pytest.raises(StoreError, match="is locked"),
+        ):
+            sqlite.scrub(other)
 
 
 # OpenAI Agents
@@ -86,6 +142,20 @@ def test_openai_agents_leaves_no_half_of_a_tool_exchange(sessions):
     asyncio.run(session.add_items([*earlier, {"type": "reasoning"}, *calls[1:], *results[1:]]))
     asyncio.run(openai_agents.purge(session, [7]))
     assert asyncio.run(session.get_items()) == earlier
+
+
+def test_openai_agents_asks_about_a_later_system_message_and_sees_a_row_that_stays(sessions):
+    session, note = sessions.plain("mine", "db"), {"role": "system", "content": "Be brief"}
+    asyncio.run(session.add_items([*ITEMS, note]))
+    with refused(r"system messages at \[6\] .* keep=", lambda: asyncio.run(session.get_items())):
+        asyncio.run(openai_agents.purge(session, [2]))
+    with closing(sqlite3.connect("db")) as db:
+        db.execute(IGNORING.format("agent_messages"))
+        with pytest.raises(StoreError, match="still has the session's items"):
+            asyncio.run(openai_agents.purge(session, [2], keep=[6]))
+        db.execute("DROP TRIGGER ignoring")
+    asyncio.run(openai_agents.purge(session, [2], keep=[6]))
+    assert asyncio.run(session.get_items()) == [*LEFT, note]
 
 
 def test_openai_agents_refuses_what_it_can_not_do_whole(sessions, monkeypatch):
@@ -150,7 +220,9 @@ def llama():
             facts = "".join(f"<fact>{each.content}</fact>" for each in messages[:-1])
             return ChatResponse(message=ChatMessage(facts))
 
-    def session(id, store=None, said=("tea", "Noted", SECRET, "Noted it", "oats", "Yes", "bye")):
+    def session(
+        id, store=None, said=("tea", "Noted", SECRET, "Noted it", "oats", "Yes", "bye"), engine=None
+    ):
         blocks = [
             FactExtractionMemoryBlock(llm=Copying()),
             VectorMemoryBlock(
@@ -165,7 +237,7 @@ def llama():
             token_flush_size=1,
             tokenizer_fn=str.split,
             memory_blocks=blocks,
-            async_engine=engine,
+            async_engine=engine or usual,
         )
         roles = ("user", "assistant")
         made.run(
@@ -179,19 +251,20 @@ def llama():
         history = [each.content for each in made.run(memory.aget_all())]
         return history, list(memory.memory_blocks[0].facts), nodes
 
-    def purge(memory, **more):
+    def purge(memory, keep_facts=(), **more):
+        more["keep_facts"] = keep_facts
         return made.run(llamaindex.purge(memory, lambda each: SECRET in each.content, **more))
 
     with closing(sqlite3.connect("chat.db")) as db:
         db.execute("PRAGMA journal_mode = WAL")
-    engine = create_async_engine("sqlite+aiosqlite:///chat.db")
+    usual = create_async_engine("sqlite+aiosqlite:///chat.db")
     client = chromadb.EphemeralClient(chromadb.Settings(anonymized_telemetry=False))
     collection = client.create_collection(uuid.uuid4().hex, embedding_function=None)
     with asyncio.Runner() as runner, closing(client):
         made = SimpleNamespace(run=runner.run, collection=collection, prompts=0)
         made.session, made.view, made.purge = session, view, purge
         yield made
-        runner.run(engine.dispose())
+        runner.run(usual.dispose())
 
 
 def is_purged(history, facts, nodes):
@@ -245,6 +318,64 @@ def test_llamaindex_asks_before_it_drops_what_the_history_no_longer_has(llama, m
     monkeypatch.setitem(versions.TESTED, "llama-index-core", 9)
     with refused("only 9.x has been tested"):
         llama.purge(memory)
+
+
+def test_llamaindex_finds_the_nodes_past_the_end_of_a_listing(llama):
+    from llama_index.vector_stores.chroma import ChromaVectorStore
+
+    class OnePage(ChromaVectorStore):
+        """As Pinecone's is, with 100."""
+
+        def get_nodes(self, node_ids, filters=None):
+            return super().get_nodes(node_ids, filters)[:1]
+
+    memory = llama.session("mine", OnePage(llama.collection))
+    llama.purge(memory)
+    assert is_purged(*llama.view(memory))
+
+
+def test_llamaindex_asks_about_facts_and_later_system_messages(llama):
+    from llama_index.core.llms import ChatMessage
+
+    memory = llama.session("mine")
+    memory.memory_blocks[0].facts.append("supplied")
+    with refused("keep_facts=", lambda: llama.view(memory)):
+        llama.purge(memory, keep_facts=None)
+    llama.run(memory.sql_store.add_message("mine", ChatMessage("Be brief", role="system")))
+    with refused("system messages .* keep=", lambda: llama.view(memory)):
+        llama.purge(memory)
+    llama.purge(memory, keep_facts=["supplied"], keep=lambda each: each.content == "Be brief")
+    history, facts, _ = llama.view(memory)
+    assert (history[-1], facts) == ("Be brief", ["supplied", "tea", "Noted", "oats"])
+
+
+def test_llamaindex_raises_when_a_deletion_is_swallowed(llama, monkeypatch):
+    memory = llama.session("mine")
+    with monkeypatch.context() as patch:
+        patch.setattr(type(memory.memory_blocks[1].vector_store), "delete_nodes", lambda *_: None)
+        with pytest.raises(StoreError, match="still has nodes"):
+            llama.purge(memory)
+    with closing(sqlite3.connect("chat.db")) as db:
+        db.execute(IGNORING.format("llama_index_memory"))
+    with pytest.raises(StoreError, match="still has messages"):
+        llama.purge(memory)
+
+
+def test_llamaindex_gives_up_on_a_lock_in_postgres(llama, request, monkeypatch):
+    url = request.getfixturevalue("postgres")
+    import psycopg
+    from sqlalchemy.ext.asyncio import create_async_engine
+
+    monkeypatch.setattr(postgres, "LOCK_TIMEOUT", 0.2)
+    engine = create_async_engine(url.replace("postgresql:", "postgresql+psycopg:"))
+    memory = llama.session("mine", engine=engine)
+    with psycopg.connect(url) as holder:
+        holder.execute("LOCK llama_index_memory")
+        with pytest.raises(StoreError, match="lock timeout"):
+            llama.purge(memory)
+    assert "dead tuples" in str(llama.purge(memory).unreached)
+    assert is_purged(*llama.view(memory))
+    llama.run(engine.dispose())
 
 
 def test_llamaindex_can_fail_at_any_call(llama):
@@ -347,6 +478,26 @@ def test_chroma_refuses_what_it_can_not_do_whole(open_chroma, monkeypatch):
     chromadb.AdminClient(client.get_settings()).create_database("empty")
     with refused("other tenants or databases"):
         chroma.rebuild(client)
+
+
+def test_chroma_pages_and_reads_the_new_files_before_it_trusts_them(open_chroma, monkeypatch):
+    def copy(records, folder):
+        folder.mkdir()
+        shutil.copy("live/chroma.sqlite3", folder)
+
+    monkeypatch.setattr(chroma, "_PAGE", 1)
+    monkeypatch.setattr(chroma, "_BATCH", 1)
+    client = open_chroma()
+    client.create_collection("empty", embedding_function=None)
+    notes = fill_chroma(client)
+    with pytest.raises(StoreError, match="other records than they should"):
+        chroma.purge(client, "notes", ["b"], elsewhere=copy)
+    assert notes.count() == 2
+    assert chroma.purge(client, "notes", ["b"], elsewhere=chroma.fill).erased == {"records": 1}
+    assert {x.name: x.get()["ids"] for x in open_chroma().list_collections()} == {
+        "empty": [],
+        "notes": ["a"],
+    }
 
 
 def test_chroma_can_be_killed_at_any_line(open_chroma):

@@ -51,7 +51,7 @@ def test_mem0_keeps_other_users_and_takes_an_id_that_was_already_deleted(start, 
     with pytest.raises(InputError, match="nothing was purged"):
         mem0.purge(memory, [secret, theirs], user_id="a=1")
     assert on_disk()
-    mem0.purge(memory, [secret], user_id="a=1")
+    mem0.purge(memory, [secret], user_id="a=1", trust_ids=True)
     assert not on_disk()
     assert all(memory.get(id) and memory.history(id) for id in (kept, theirs))
     assert len(memory.db.get_last_messages("user_id=a%3D12")) == 1

@@ -3,13 +3,21 @@
 from collections.abc import Iterable
 from typing import TypeVar
 
-from adb.errors import InputError
+from adb.errors import InputError, StoreError
 
 T = TypeVar("T")
 
 
 def refusal(cause: str, next_step: str = "") -> InputError:
     return InputError(f"{cause}, so nothing was purged. {next_step}".strip())
+
+
+def still_there(what: str) -> StoreError:
+    """For a deletion that a store took without an error, and did not carry out."""
+    return StoreError(
+        f"The store still has {what} after the deletion. "
+        "Make the same call again once it has caught up, or is working."
+    )
 
 
 def is_a(thing: object, name: str) -> bool:

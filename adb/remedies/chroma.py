@@ -27,11 +27,18 @@ _INDEX_FILES = {
     *("data_level0.bin", "header.bin", "length.bin", "link_lists.bin", "index_metadata.pickle")
 }
 _BATCH = 1000
+# Of ids alone. It is under SQLite's limit on the variables of a statement.
+_PAGE = 30_000
 _LEAST_THRESHOLD = 2
+_RECORDS = """
+SELECT collections.name, embedding_id FROM collections
+LEFT JOIN segments ON segments.collection = collections.id AND scope = 'METADATA'
+LEFT JOIN embeddings ON segment_id = segments.id
+"""
 # A client and its own admin client.
 _OWN_REFERENCES = 2
 _FIELDS = ("embeddings", "documents", "metadatas", "uris")
-_UNREACHED = ("the memory of this process, which Chroma may write into a later index", BACKUPS)
+_UNREACHED = ("the memory of this process, which Chroma may write into any new index", BACKUPS)
 
 
 def purge(
@@ -44,11 +51,13 @@ def purge(
 ) -> Purged:
     """`rebuild` a `PersistentClient`'s files without these records, which closes the client."""
     folder = _require_rebuildable(client)
-    named = list(set(several("ids", ids)))
-    holders = [each for each in client.list_collections() if each.name == collection]
+    named = set(several("ids", ids))
+    if not all(isinstance(id, str) for id in named):
+        raise refusal("One of ids is not text, as Chroma's ids are")
+    holders = [each for each in _collections(client) if each.name == collection]
     if not holders:
         raise refusal(f"There is no collection {collection!r}")
-    found = set(holders[0].get(ids=named, include=[])["ids"] if named else ())
+    found = named.intersection(_ids(holders[0]))
     if not dry_run:
         _rebuild(client, folder, {collection: found}, elsewhere)
     return Purged({"records": len(found)}, _UNREACHED, dry_run)
@@ -120,6 +129,11 @@ def _rebuild(
             for part in _live_parts(client, without):
                 pickle.dump(part, file)
         (elsewhere or _in_new_interpreter)(records, new)
+        wanted = {name: ids - without.get(name, set()) for name, ids in _records(folder).items()}
+        if _records(new) != wanted:
+            raise StoreError(
+                "The new files have other records than they should. The store is as it was."
+            )
         _flush(new)
         shutil.copymode(folder / _DATABASE, new / _DATABASE)
         client.close()
@@ -133,6 +147,35 @@ def _rebuild(
             shutil.rmtree(path)
 
 
+def _records(folder: Path) -> dict[str, set[str]]:
+    """The ids in each collection, read from the file and not through Chroma."""
+    found: dict[str, set[str]] = {}
+    for name, id in _query(folder, _RECORDS):
+        found.setdefault(name, set()).update({id} - {None})
+    return found
+
+
+def _query(folder: Path, query: str) -> list[Any]:
+    # Immutable, as Chroma's own SQLite wouldn't see the locks of a second one in this process.
+    uri = f"{(folder / _DATABASE).as_uri()}?immutable=1"
+    with closing(sqlite3.connect(uri, uri=True)) as connection:
+        return connection.execute(query).fetchall()
+
+
+def _collections(client: Any) -> list[Any]:
+    found: list[Any] = []
+    while page := client.list_collections(limit=_BATCH, offset=len(found)):
+        found += page
+    return found
+
+
+def _ids(collection: Any) -> list[str]:
+    found: list[str] = []
+    while page := collection.get(include=[], limit=_PAGE, offset=len(found))["ids"]:
+        found += page
+    return found
+
+
 def _flush(folder: Path) -> None:
     for path in filter(Path.is_file, folder.rglob("*")):
         with path.open("rb+") as file:
@@ -141,10 +184,10 @@ def _flush(folder: Path) -> None:
 
 def _live_parts(client: Any, without: Mapping[str, Set[str]]) -> Iterator[object]:
     """For each collection: its description, its batches, and None."""
-    for collection in client.list_collections():
+    for collection in _collections(client):
         yield _describe(collection.get_model())
         doomed = without.get(collection.name, ())
-        ids = [id for id in collection.get(include=[])["ids"] if id not in doomed]
+        ids = [id for id in _ids(collection) if id not in doomed]
         for start in range(0, len(ids), _BATCH):
             got = collection.get(ids=ids[start : start + _BATCH], include=list(_FIELDS))
             vectors = [vector.astype("float32") for vector in got["embeddings"]]
@@ -174,10 +217,7 @@ def _require_rebuildable(client: Any) -> Path:
     for records in folder.glob("rebuild-*/records"):
         next_step = "See that the store is whole, and delete that folder."
         raise refusal(f"A rebuild that was cut short left {records.parent}", next_step)
-    # Immutable, as Chroma's own SQLite wouldn't see the locks of a second one in this process.
-    uri = f"{(folder / _DATABASE).as_uri()}?immutable=1"
-    with closing(sqlite3.connect(uri, uri=True)) as connection:
-        [(places,)] = connection.execute("SELECT count(*) FROM tenants, databases").fetchall()
+    [(places,)] = _query(folder, "SELECT count(*) FROM tenants, databases")
     if places > 1:
         raise refusal(f"{folder} holds other tenants or databases")
     # It would go on writing to the files that were replaced.

@@ -3,6 +3,8 @@
 from collections.abc import Sequence, Set
 from typing import NamedTuple
 
+from adb.remedies.checks import refusal
+
 
 class Message(NamedTuple):
     named: bool
@@ -11,6 +13,8 @@ class Message(NamedTuple):
     # The ids of the tool calls that it makes, and of those that it answers.
     calls: Set[object] = frozenset()
     answers: Set[object] = frozenset()
+    # The application wrote it, perhaps as a summary, and the caller has not said that it stays.
+    undecided: bool = False
 
 
 def to_erase(messages: Sequence[Message]) -> set[int]:
@@ -24,7 +28,10 @@ def to_erase(messages: Sequence[Message]) -> set[int]:
         if not (waiting and message.by_model):
             start, waiting = at, set()
         if message.named:
-            later = enumerate(messages[start:], start)
-            return {position for position, each in later if each.named or each.by_model}
+            later = dict(enumerate(messages[start:], start))
+            if doubtful := [n for n, each in later.items() if each.undecided and not each.named]:
+                cause = f"The system messages at {doubtful} came later, and may restate these"
+                raise refusal(cause, "Name them too, or pass keep= for those that stay.")
+            return {position for position, each in later.items() if each.named or each.by_model}
         waiting = (waiting - set(message.answers)) | set(message.calls)
     return set()

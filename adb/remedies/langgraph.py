@@ -2,13 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from contextlib import nullcontext
 from typing import Any
 
+from adb.errors import StoreError
 from adb.remedies import postgres
-from adb.remedies.checks import kind_of, refusal, several
+from adb.remedies.checks import kind_of, refusal, several, still_there
 from adb.remedies.langgraph_thread import Thread
 from adb.remedies.result import BACKUPS, Purged
-from adb.remedies.sqlite import has_table, scrub
+from adb.remedies.sqlite import as_store_error, has_table, scrub
 from adb.remedies.versions import require_tested
 
 _PACKAGES = {
@@ -36,28 +38,27 @@ def purge(
     That is every later summary, reply and tool result, and every checkpoint. The user's other
     messages stay, and those that a summary had replaced come back from the history.
 
-    Another key of the state that may draw on the messages must be named: in `keep` to leave it as
-    it is, or in `reset` to give it the value that it had before them.
+    Anything else that has changed since may draw on them, and must be named: in `keep` to leave it
+    as it is, or in `reset` to undo the change. That is another key of the state, or "messages" for
+    what the graph did to them besides replying. `keep` also takes the ids of such messages.
     """
     kind_of(graph, "Pregel", next_step="Give the compiled graph.")
     saver = graph.checkpointer
-    backend = _backend(saver, "Saver", _CHECKPOINT_TABLES, rewrite_tables)
+    backend = _backend(saver, "Saver", _CHECKPOINT_TABLES, rewrite_tables, dry_run)
     thread = Thread(graph, thread_id)
-    checkpoint, metadata, erased = thread.without(
+    plan = thread.without(
         set(several("message_ids", message_ids)),
         keep=set(several("keep", keep)),
         reset=set(several("reset", reset)),
     )
-    if checkpoint and not dry_run:
-        # The new head comes first, so that the thread is whole wherever this is cut short.
-        saver.put(thread.config, checkpoint, metadata, checkpoint["channel_versions"])
-        _DELETE_OTHERS[backend](saver, thread.id, checkpoint)
+    if plan.checkpoint and not dry_run:
+        _replace_history(saver, backend, thread, plan.checkpoint, plan.metadata)
     unreached = _erase_bytes(saver, backend, _CHECKPOINT_TABLES, rewrite_tables, dry_run)
     if graph.store is not None:
         unreached = ("the graph's store, until purge_store", *unreached)
     if graph.cache is not None:
         unreached = ("the graph's cache, until graph.clear_cache()", *unreached)
-    return Purged(erased, unreached, dry_run)
+    return Purged(plan.erased, (*plan.unreached, *unreached), dry_run)
 
 
 def purge_store(
@@ -69,21 +70,24 @@ def purge_store(
     dry_run: bool = False,
 ) -> Purged:
     """Erase these items of a store with their embeddings, and from SQLite their bytes."""
-    backend = _backend(store, "Store", _STORE_TABLES, rewrite_tables)
-    namespace, keys = tuple(several("namespace", namespace)), set(several("keys", keys))
+    from langgraph.store.base import PutOp
+
+    backend = _backend(store, "Store", _STORE_TABLES, rewrite_tables, dry_run)
+    namespace, keys = tuple(several("namespace", namespace)), set(map(str, several("keys", keys)))
     # The stores join the labels with dots, so such a label would name another namespace.
     if not namespace or not all(isinstance(x, str) and x and "." not in x for x in namespace):
         raise refusal("A namespace needs labels that are text, not empty, and without dots")
-    found = sum(store.get(namespace, key, refresh_ttl=False) is not None for key in keys)
-    erased = {"items": found}
+    erased = {"items": _count_items(store, backend, namespace, keys)}
     # Its schema would cascade, but foreign keys are off. An earlier opening may have had an index.
     orphaning = backend == "Sqlite" and has_table(store.conn, "store_vectors")
     if orphaning:
         with store.lock:
             [(erased["orphaned embeddings"],)] = store.conn.execute(f"SELECT count(*) {_ORPHANS}")
     if not dry_run:
-        for key in keys:
-            store.delete(namespace, key)
+        with as_store_error(store.conn) if backend == "Sqlite" else nullcontext():
+            store.batch([PutOp(namespace, key, None) for key in keys])
+        if _count_items(store, backend, namespace, keys):
+            raise still_there("one of the items")
         if orphaning:
             with store.lock, store.conn:
                 store.conn.execute(f"DELETE {_ORPHANS}")
@@ -91,13 +95,46 @@ def purge_store(
     return Purged(erased, unreached, dry_run)
 
 
-def _backend(owner: Any, suffix: str, tables: Sequence[str], rewrite_tables: bool) -> str:
+def _count_items(store: Any, backend: str, namespace: tuple[str, ...], keys: set[str]) -> int:
+    """From the table, since `get` can hide an item that has expired."""
+    if backend == "InMemory":
+        return sum(store.get(namespace, key) is not None for key in keys)
+    query, prefix = "SELECT key FROM store WHERE prefix = ", [".".join(namespace)]
+    with store.lock:
+        if backend == "Sqlite":
+            rows = store.conn.execute(f"{query}?", prefix).fetchall()
+        else:
+            with postgres.transaction(store.conn) as cursor:
+                rows = cursor.execute(f"{query}%s", prefix).fetchall()
+    return sum(key in keys for (key,) in rows)
+
+
+def _replace_history(
+    saver: Any, backend: str, thread: Thread, head: dict[str, Any], metadata: dict[str, Any]
+) -> None:
+    """The new head comes first, so that the thread is whole wherever this is cut short."""
+    with as_store_error(saver.conn) if backend == "Sqlite" else nullcontext():
+        saver.put(thread.config, head, metadata, head["channel_versions"])
+        if saver.get_tuple(thread.config).checkpoint["id"] != head["id"]:
+            raise StoreError(
+                "The purge's checkpoint did not become the thread's latest, so none was deleted. "
+                "Let nothing else write to the thread, and make the same call again."
+            )
+        _DELETE_OTHERS[backend](saver, thread.id, head)
+    if len(list(saver.list({"configurable": {"thread_id": thread.id}}, limit=2))) > 1:
+        raise still_there("older checkpoints of the thread")
+
+
+def _backend(
+    owner: Any, suffix: str, tables: Sequence[str], rewrite_tables: bool, dry_run: bool
+) -> str:
     next_step = "In place of an async one, open its synchronous twin on the same database."
     kinds = (f"{name}{suffix}" for name in _PACKAGES)
     backend = kind_of(owner, *kinds, next_step=next_step).removesuffix(suffix)
     require_tested("langgraph", _PACKAGES[backend])
-    if backend == "Postgres" and rewrite_tables:
-        postgres.require_rewritable(owner.conn, tables)
+    if backend == "Postgres":
+        with owner.lock:
+            postgres.require_ready(owner.conn, tables, rewrite_tables, dry_run)
     return backend
 
 
@@ -115,7 +152,7 @@ def _erase_bytes(
             )
     if backend == "Sqlite" and not dry_run:
         with owner.lock:
-            scrub(owner.conn)
+            return (*scrub(owner.conn), BACKUPS)
     return (BACKUPS,)
 
 
@@ -131,7 +168,7 @@ def _delete_others_in_sqlite(saver: Any, thread_id: str, head: dict[str, Any]) -
 def _delete_others_in_postgres(saver: Any, thread_id: str, head: dict[str, Any]) -> None:
     channels = list(head["channel_values"])
     versions = [str(head["channel_versions"].get(channel)) for channel in channels]
-    with saver.lock, postgres.cursor(saver.conn) as cursor, cursor.connection.transaction():
+    with saver.lock, postgres.transaction(saver.conn) as cursor:
         for table in ("checkpoint_writes", "checkpoints"):
             cursor.execute(
                 f"DELETE FROM {table} WHERE thread_id = %s AND checkpoint_id <> %s",

@@ -5,22 +5,34 @@ graph's input schema and reducers.
 """
 
 from collections.abc import Iterator, Mapping
-from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 from adb.remedies.checks import is_a, refusal
-from adb.remedies.conversation import Message, to_erase
+from adb.remedies.langgraph_messages import (
+    PURGED,
+    Outcome,
+    Step,
+    Transcript,
+    is_summary,
+    messages_of,
+)
 
 State = dict[str, Any]
 
-# In the metadata of a purge's checkpoint: the ids that went, so that the call can be made again.
-_PURGED = "purged_message_ids"
 _INPUT, _SENDS = "__start__", "__pregel_tasks"
 _ROUTING = ("__", "branch:", "join:")
 # These keep their value outside the checkpoint.
 _REPLAYED = ("DeltaChannel", "TranscriptChannel")
 # Shorter texts match by chance.
 _LEAST_MATCH = 4
+
+
+class Plan(NamedTuple):
+    # It replaces all the others. There is none for a thread that is empty.
+    checkpoint: State | None
+    metadata: State
+    erased: dict[str, int]
+    unreached: tuple[str, ...] = ()
 
 
 class Thread:
@@ -46,48 +58,75 @@ class Thread:
             at = saved.parent_config and saved.parent_config["configurable"]["checkpoint_id"]
         self._states = [self._state(each) for each in self._ancestry]
         root = self._ancestry[0] if self._ancestry else None
-        self._purged = set(root.metadata.get(_PURGED, ())) if root else set()
         # What is older than a purge's checkpoint was left by a crash, and is no branch.
-        since = root.checkpoint["id"] if root and _PURGED in root.metadata else ""
+        since = root.checkpoint["id"] if root and PURGED in root.metadata else ""
         self._branches = [self._state(each) for id, each in own.items() if id > since]
 
-    def without(
-        self, doomed: set[str], *, keep: set[str], reset: set[str]
-    ) -> tuple[State | None, State, dict[str, int]]:
-        """A checkpoint to replace all the others, its metadata, and a count of what it lacks."""
-        told = {id: each for state in self._states for id, each in _messages(state).items()}
-        aside = {id: each for state in self._branches for id, each in _messages(state).items()}
-        known = aside | told
-        if unknown := doomed - known.keys() - self._purged:
-            raise refusal(f"The thread never held {min(unknown)!r}")
+    def without(self, doomed: set[str], *, keep: set[str], reset: set[str]) -> Plan:
         if not self._ancestry:
-            return None, {}, {"messages": 0, "checkpoints": 0, "state keys": 0}
+            if doomed:
+                raise refusal(f"The thread never held {min(doomed)!r}")
+            return Plan(None, {}, {"messages": 0, "checkpoints": 0, "state keys": 0})
+        steps = [Step(messages_of(x), self._writer(at)) for at, x in enumerate(self._states)]
+        transcript = Transcript(steps, self._ancestry[0].metadata)
+        told = transcript.versions.keys()
+        aside = {id: each for state in self._branches for id, each in messages_of(state).items()}
+        if unknown := doomed - told - aside.keys() - transcript.purged:
+            raise refusal(f"The thread never held {min(unknown)!r}")
         self._require_at_rest()
-        lost = [id for id in aside.keys() - told.keys() - doomed if _is_said(aside[id])]
-        if lost:
+        if lost := [id for id in aside.keys() - told - doomed if _is_said(aside[id])]:
             cause = f"Another branch of the thread would lose the messages {sorted(lost)}"
             raise refusal(cause, "Name them too, if they may go.")
 
-        # Of every version, since an edit keeps the id.
-        texts = {
-            message.text
-            for state in self._states + self._branches
-            for message in _messages(state).values()
-            if message.id in doomed
-        }
-        exposed = next(
-            (at for at, state in enumerate(self._states) if _holds(state, doomed, texts)),
-            len(self._states),
-        )
-        before = self._states[exposed - 1] if exposed else {}
-        self._require_decided(before if exposed < len(self._states) else None, texts, keep, reset)
-        kept = self._kept(told, doomed, exposed, reset)
+        keys = _other_keys(self._states[-1]).keys() | _other_keys(self._graph.channels).keys()
+        labels = _labels(self._ancestry[-1])
+        wrong = (keep - told | reset) - keys - labels.keys() - {"messages"} | keep & reset
+        # A call that is made again may name what the first one erased.
+        if wrong and not doomed <= transcript.purged:
+            raise refusal(f"{min(wrong)!r} is no other key of the state, or is named twice")
 
-        changes = {key: before[key] for key in reset if key in before} | {"messages": kept}
-        gone = known.keys() - {message.id for message in kept}
-        metadata = self._metadata(texts) | {_PURGED: sorted(self._purged | gone)}
-        counts = {"messages": len(gone), "checkpoints": len(self._all), "state keys": len(reset)}
-        return self._checkpoint(changes, reset), metadata, counts
+        # Of every version, since an edit keeps the id. A match only ever makes the purge ask.
+        texts = {each.message.text for id in doomed & told for each in transcript.versions[id]}
+        texts |= {aside[id].text for id in doomed & aside.keys()}
+        quoting = (at for at, state in enumerate(self._states) if _quotes(state, texts))
+        exposed = min(transcript.first_source(doomed), next(quoting, len(steps)))
+        before = self._states[exposed - 1] if exposed else {}
+        reset_keys = reset & keys
+        undone = {
+            at
+            for at in range(max(exposed, 1), len(steps))
+            if reset_keys & _changed(self._states[at - 1], self._states[at])
+        }
+        outcome = transcript.without(
+            doomed, exposed=exposed, keep=keep, reset="messages" in reset, undone=undone
+        )
+        # LangGraph doesn't record what a node read, and a paraphrase can't be searched for.
+        doubtful = {
+            key for key in _changed(before, self._states[-1]) if _leaves(self._states[-1].get(key))
+        }
+        doubtful |= {key for key, value in labels.items() if _overlaps(str(value), texts)}
+        _require_decided(doubtful - keep - reset, outcome)
+
+        changes = {key: before[key] for key in reset_keys if key in before}
+        checkpoint = self._checkpoint(changes | {"messages": outcome.kept}, reset_keys)
+        labels = {key: value for key, value in labels.items() if key not in reset}
+        step = self._ancestry[-1].metadata.get("step", -1) + 1
+        metadata = {**labels, **outcome.metadata, "source": "update", "step": step, "parents": {}}
+        stored = {id for id in told if transcript.versions[id]} | aside.keys()
+        erased = {
+            "messages": len(stored) - len(outcome.kept),
+            "checkpoints": len(self._all),
+            "state keys": len(reset_keys),
+        }
+        old_labels = _labels(self._ancestry[exposed - 1]) if exposed else {}
+        unreached = [f"the label {key}" for key in labels if labels[key] != old_labels.get(key)]
+        unreached += [f"{name}, which keep= left as it was" for name in sorted(keep)]
+        return Plan(checkpoint, metadata, erased, tuple(unreached))
+
+    def _writer(self, at: int) -> str:
+        if self._ancestry[at].metadata.get("source") != "loop":
+            return "update"
+        return "input" if at and _INPUT in self._states[at - 1] else "node"
 
     def _state(self, saved: Any) -> State:
         state = dict(saved.checkpoint["channel_values"])
@@ -104,59 +143,6 @@ class Thread:
             next_step = "Resume it, or end it with graph.update_state(thread, None, as_node=END)."
             raise refusal("The thread is in the middle of a run", next_step)
 
-    def _require_decided(
-        self, before: State | None, texts: set[str], keep: set[str], reset: set[str]
-    ) -> None:
-        """LangGraph doesn't record what a node read, and a paraphrase can't be searched for."""
-        head = _other_keys(self._states[-1])
-        keys = head.keys() | _other_keys(self._graph.channels).keys()
-        if wrong := ((keep | reset) - keys) | (keep & reset):
-            raise refusal(f"{min(wrong)!r} is no other key of the state, or is named twice")
-        if before is None:
-            return
-        inputs = [state[_INPUT] for state in self._states if _INPUT in state]
-        given = [each if isinstance(each, Mapping) else _fields(each) for each in inputs]
-        doubtful = []
-        for key in head.keys() - keep - reset:
-            new = _leaves(head[key]) - _leaves(before.get(key))
-            written = new - _leaves([each.get(key) for each in given])
-            is_count = isinstance(head[key], int | float)
-            if (written and not is_count) or any(_overlaps(leaf, texts) for leaf in new):
-                doubtful.append(key)
-        if doubtful:
-            raise refusal(
-                f"The state's keys {sorted(doubtful)} may draw on these messages",
-                "Name each in reset= to give it its earlier value, or in keep= to leave it.",
-            )
-
-    def _kept(self, told: State, doomed: set[str], exposed: int, reset: set[str]) -> list[Any]:
-        deleted: set[str] = set()
-        for at, (earlier, state) in enumerate(pairwise(self._states), 1):
-            old, new = _messages(earlier), _messages(state)
-            summarised = any(_is_summary(new[id]) for id in new.keys() - old.keys()) or (
-                at >= exposed
-                and any(_leaves(state.get(x)) != _leaves(earlier.get(x)) for x in reset)
-            )
-            # A message that left without a new summary was deleted, and must not come back.
-            deleted -= new.keys()
-            if not summarised:
-                deleted |= old.keys() - new.keys()
-        # A summary that is older than the history stands for messages that can't come back.
-        summaries = {id for id in told.keys() - _messages(self._states[0]) if _is_summary(told[id])}
-        erased = to_erase(
-            [
-                Message(
-                    named=id in doomed,
-                    by_model=message.type in ("ai", "tool", "function", "AIMessageChunk"),
-                    calls={call["id"] for call in getattr(message, "tool_calls", ())},
-                    answers={getattr(message, "tool_call_id", None)},
-                )
-                for id, message in told.items()
-            ]
-        )
-        gone = deleted | summaries
-        return [told[id] for at, id in enumerate(told) if at not in erased and id not in gone]
-
     def _checkpoint(self, changes: State, reset: set[str]) -> State:
         from langgraph.checkpoint.base import empty_checkpoint
 
@@ -169,37 +155,51 @@ class Thread:
         new = {"channel_values": values | changes, "channel_versions": versions}
         return {**head, **new, "id": fresh["id"], "ts": fresh["ts"]}
 
-    def _metadata(self, texts: set[str]) -> State:
-        """With the application's own labels, by which it may find the thread."""
-        old = self._ancestry[-1].metadata
-        labels = {
-            key: value
-            for key, value in old.items()
-            if isinstance(value, str | int | float) and not _overlaps(str(value), texts)
-        }
-        return labels | {"source": "update", "step": old.get("step", -1) + 1, "parents": {}}
+
+def _require_decided(keys: set[str], messages: Outcome) -> None:
+    causes, next_steps = [], []
+    if keys:
+        causes.append(f"the keys or labels {sorted(keys)} may draw on these messages")
+        next_steps.append(
+            "Name each in reset= to give it its earlier value, or in keep= to leave it."
+        )
+    if messages.written:
+        causes.append(f"the later messages {messages.written} may restate what is to go")
+    if messages.removed:
+        causes.append(f"the messages {messages.removed} may have been replaced by a summary")
+    if messages.written or messages.removed:
+        next_steps.append(
+            "Pass reset=['messages'] to undo those changes, or keep=['messages'] to leave them. "
+            "keep= also takes single ids."
+        )
+    if causes:
+        raise refusal(f"In this thread {', and '.join(causes)}", " ".join(next_steps))
+
+
+def _labels(saved: Any) -> State:
+    """The application's own metadata, by which it may find the thread."""
+    return {
+        key: value
+        for key, value in saved.metadata.items()
+        if isinstance(value, str | int | float) and key not in ("source", "step")
+    }
 
 
 def _namespace(saved: Any) -> str:
     return str(saved.config["configurable"].get("checkpoint_ns", ""))
 
 
-def _messages(state: State) -> State:
-    messages = state.get("messages") or []
-    by_id = {each.id: each for each in messages if hasattr(each, "additional_kwargs") and each.id}
-    if len(by_id) != len(messages):
-        raise refusal("The thread holds something other than messages with ids of their own")
-    return by_id
-
-
 def _other_keys(state: Mapping[str, Any]) -> State:
     return {k: v for k, v in state.items() if k != "messages" and not k.startswith(_ROUTING)}
 
 
-def _holds(state: State, ids: set[str], texts: set[str]) -> bool:
+def _changed(old: State, new: State) -> set[str]:
+    keys = _other_keys(old | new)
+    return {key for key in keys if list(_walk(old.get(key))) != list(_walk(new.get(key)))}
+
+
+def _quotes(state: State, texts: set[str]) -> bool:
     """A graph may take the text under another key first, and make the message from that."""
-    if ids & _messages(state).keys():
-        return True
     leaves = _leaves(list(_other_keys(state).values()))
     return any(text in leaf for text in texts if len(text) >= _LEAST_MATCH for leaf in leaves)
 
@@ -216,7 +216,9 @@ def _leaves(value: object) -> set[str]:
 def _walk(value: object) -> Iterator[str]:
     if isinstance(value, Mapping):
         yield from _walk(list(value.items()))
-    elif isinstance(value, list | tuple | set | frozenset):
+    elif isinstance(value, set | frozenset):
+        yield from sorted(_walk(list(value)))
+    elif isinstance(value, list | tuple):
         for each in value:
             yield from _walk(each)
     elif not isinstance(value, str | int) and (fields := _fields(value)):
@@ -230,8 +232,4 @@ def _fields(value: object) -> State:
 
 
 def _is_said(message: Any) -> bool:
-    return message.type in ("human", "system") and not _is_summary(message)
-
-
-def _is_summary(message: Any) -> bool:
-    return bool(message.additional_kwargs.get("lc_source") == "summarization")
+    return message.type in ("human", "system") and not is_summary(message)

@@ -4,6 +4,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 BACKUPS = "backups and snapshots, and blocks that the file system has freed"
+CHROMA_LOG = (
+    "Chroma's table embeddings_queue and its index files, until adb.remedies.chroma.rebuild"
+)
+
+
+def kept_by(store: str) -> str:
+    """The place to name for a store that the purge can only ask to delete."""
+    return f"whatever {store} keeps of deleted records, in its tables, logs and files"
 
 
 @dataclass(frozen=True)
