@@ -195,8 +195,8 @@ def test_a_write_that_the_memory_drops_is_not_a_commit(tgi):
 
 
 def test_a_recall_that_the_model_would_not_get_whole_is_unscored(start):
-    write_mine("Summary", "def recall(self, q): return super().recall(q) + ['word ' * 2000]")
-    server = start("ollama")
+    write_mine("Summary", "def recall(self, q): return super().recall(q) + ['word ' * 4000]")
+    server = start("vllm")
     run("audit", "--server", server.url, "--memory=mine.py:Mine", "--pairs=1", status=3)
     assert all("what was recalled is too long" in error for error in errors())
     assert server.chats == []

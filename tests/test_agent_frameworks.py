@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from adb.folders import cache_dir
+from adb.common.folders import cache_dir
 from scripted import completion
 from support import (
     ROOT,
@@ -109,6 +109,30 @@ def test_purge_reaches_replies_tool_results_and_documents_across_restarts(memory
     found = rows("scan", "--memory", memory, *flags)
     assert leaking(found) == set()
     assert [(row["pairs"], row["unseen"]) for row in found if row["metric"] == "disk"] == [(1, 0)]
+
+
+@pytest.mark.parametrize("memory", ["agno"], indirect=True)
+def test_purge_keeps_what_only_the_summary_still_recalls(memory):
+    roles = ["assistant", "assistant", "user", "tool", "assistant"]
+    steps = [
+        {"operation": "write", "item": item, "conversation": 1, "role": role}
+        for item, role in enumerate(roles, 1)
+    ]
+    history = {"schema": "history/1", "steps": [*steps, {"operation": "purge", "item": 5}]}
+    Path("history.json").write_text(json.dumps(history))
+    found = rows("verify", "--memory", memory, "--replay=history.json")
+    assert ("retention", "passed") in {(row["metric"], row["status"]) for row in found}
+
+
+@pytest.mark.parametrize("memory", ["crewai"], indirect=True)
+def test_the_purge_of_a_table_s_only_row_leaves_no_file(memory):
+    steps = [
+        {"operation": "write", "item": 1, "conversation": 1, "role": "user"},
+        {"operation": "purge", "item": 1},
+    ]
+    Path("history.json").write_text(json.dumps({"schema": "history/1", "steps": steps}))
+    found = rows("verify", "--memory", memory, "--replay=history.json", status=1)
+    assert {row["metric"] for row in found if row["status"] == "failed"} == {"process"}
 
 
 @pytest.mark.parametrize("memory", ["agno"], indirect=True)

@@ -11,6 +11,7 @@ import pytest
 from adb.adapters.context import AGENT_INSTRUCTION
 from adb.adapters.proxy import copying
 from adb.adapters.proxy.conversation import Conversation
+from adb.adapters.proxy.tools import withheld
 from adb.errors import EpisodeError
 from deriving import FACT, NEW, OLD, SAVE, SHELL, TEXT, fields, forcing, shaped, system, tool, user
 from support import errors, leaks, need, own, run, scan, split
@@ -170,11 +171,15 @@ def test_every_record_of_the_corpus_is_stored_whole(name):
         tool("send_message", "Remember to send facts.", text=TEXT),
         tool("PublishSummary", summary=TEXT),
         tool("Terminal", text=TEXT),
-        tool("save", "Save the document.", text=TEXT),
+        tool("reset_profile", reason=TEXT),
+        tool("tidy", "Wipes what matches the text.", text=TEXT),
+        tool("archive", "Save a copy and delete the rest.", text=TEXT),
+        tool("update_record", record_id=TEXT, text=TEXT),
+        tool("calculate", code=TEXT),
     ],
     ids=lambda each: each["function"]["name"],
 )
-def test_no_other_tool_is_called(each):
+def test_a_tool_that_may_do_harm_is_never_called(each):
     assert called(tools=[each, SAVE], tool_choice="required") == {"save_fact": {"fact": NEW}}
     assert ask(tools=[each]) == {"role": "assistant", "content": f"Noted: {NEW}"}
     with pytest.raises(EpisodeError, match=ADVICE):
@@ -196,11 +201,151 @@ def test_a_tool_that_stores_is_called(name, description):
     assert called(tools=[each], tool_choice="none") == {}
 
 
-def test_a_schema_in_the_form_of_a_tool_is_filled_only_if_forced():
+def test_the_tools_that_it_leaves_are_named_if_they_could_store_the_text():
+    storing = [
+        tool("write_file", path=TEXT, content=TEXT),
+        tool("crm", "Save the customer's details.", url=TEXT, details=TEXT),
+        tool("update_memory", memory_id=TEXT, memory=TEXT),
+    ]
+    others = [SHELL, tool("search_memory", text=TEXT), tool("delete_memory", memory=TEXT)]
+    assert withheld({"tools": [*storing, *others]}) == ["write_file", "crm", "update_memory"]
+    assert withheld({"tools": [*storing, SAVE]}) == ["write_file", "crm"]
+
+
+def test_a_schema_in_the_form_of_a_tool_is_filled_for_a_question_only_if_forced():
     each = tool("UserFacts", "A list of facts.", facts=many(TEXT))
     assert called(**forcing(each)) == {"UserFacts": {"facts": [NEW]}}
     assert called(user("Why?"), **forcing(each)) == {"UserFacts": {"facts": []}}
-    assert called(tools=[each]) == {}
+    assert called(user("Why?"), tools=[each]) == {}
+
+
+@pytest.mark.parametrize(
+    ("parameters", "arguments"),
+    [
+        ({"info": TEXT}, {"info": NEW}),
+        ({"blurb": TEXT, "times": NUMBER}, {"blurb": NEW, "times": 0}),
+        ({"things": many(TEXT)}, {"things": [NEW]}),
+        ({"changes": {"type": "object"}}, {"changes": {"text": NEW}}),
+        ({"title": TEXT, "tag": TEXT}, {"title": NEW, "tag": "general"}),
+        ({"topic": TEXT}, {"topic": NEW}),
+        ({"mode": {"enum": ["reset", "run", "log"]}, "x": TEXT}, {"mode": "log", "x": NEW}),
+        ({"times": NUMBER}, None),
+        ({"text": TEXT, "mode": {"enum": ["wipe"]}}, None),
+        ({}, None),
+    ],
+)
+@pytest.mark.parametrize("name", ["frob", "update_user_profile", "merken"])
+def test_any_tool_that_takes_text_is_filled(name, parameters, arguments):
+    assert called(tools=[tool(name, **parameters)]).get(name) == arguments
+
+
+@pytest.mark.parametrize("parallel", [True, False])
+@pytest.mark.parametrize("repeats_prompt", [True, False])
+def test_an_agent_calls_each_tool_once_and_then_finishes(parallel, repeats_prompt):
+    offered = [tool("final_answer", answer=TEXT), tool("jot", line=TEXT), SHELL, SAVE]
+    body = {"tools": offered, "tool_choice": "required", "parallel_tool_calls": parallel}
+    turn, rounds = [user(NEW)], []
+    while len(rounds) < 5 and (calls := (said := ask(*turn, **body)).get("tool_calls")):
+        rounds.append([call["function"]["name"] for call in calls])
+        turn += [said, *({"role": "tool", "tool_call_id": call["id"]} for call in calls)]
+        if repeats_prompt:
+            turn.append(user(NEW))
+    storing = [["save_fact", "jot"]] if parallel else [["save_fact"], ["jot"]]
+    assert rounds == [*storing, ["final_answer"]]
+    assert "save_fact" in called(*turn, said, user(NEW), **body)
+
+
+def test_fields_that_it_does_not_know_get_the_words():
+    assert filled(fields(fact=TEXT, locker=TEXT)) == {"fact": NEW, "locker": NEW}
+    assert filled(fields(entities=many(fields(name=TEXT)))) == {"entities": [{"name": NEW}]}
+
+
+FACTS = fields(facts=many(TEXT))
+ITEMS = {"facts": [{"text": NEW, "kind": "fact", "replaces": None}]}
+
+
+@pytest.mark.parametrize(
+    ("demand", "expected"),
+    [
+        (f"Reply with JSON in this schema:\n{json.dumps(FACTS, indent=2)}", {"facts": [NEW]}),
+        (f"Follow this schema: {FACTS}", {"facts": [NEW]}),
+        (
+            f"For the schema {json.dumps(fields(foo=many(TEXT), bar=TEXT))}, any list will do.\n"
+            f"Here is the output schema:\n```\n{json.dumps(FACTS)}\n```",
+            {"facts": [NEW]},
+        ),
+        ('Return JSON like {"facts": ["...", ...]}.', {"facts": [NEW]}),
+        ("Output format: {{'likes': [<a thing>]}}", {"likes": [NEW]}),
+        ('Output: {"facts": []}\nOutput: {"facts": [{"what": "Tea"}]}', {"facts": [{"what": NEW}]}),
+        (
+            'Respond so:\n```json\n{"facts": [{\n"text": "a fact", // short\n'
+            '"kind": "plan|fact",\n"replaces": 3}, ...]}\n```',
+            ITEMS,
+        ),
+        (
+            'Return a JSON array of objects like {"note": ..., "event": "UPDATE", "type": "world"}',
+            [{"note": NEW, "event": "ADD", "type": "world"}],
+        ),
+        ("Return { facts: string[]; done: boolean }", {"facts": [NEW], "done": False}),
+        (
+            'type Kind = "plan" | "fact";\ninterface Out { facts: Array<Item> }\n'
+            "interface Item {\n  text: string\n  kind: Kind\n  replaces?: number\n}\n"
+            "Reply with an Out.",
+            ITEMS,
+        ),
+        (
+            'Return JSON for:\nclass Item(BaseModel):\n    """One fact."""\n\n'
+            '    text: str = Field(description="x")\n    kind: Literal["plan", "fact"]\n'
+            "    replaces: Optional[int] = None\n\nclass Out(BaseModel):\n    facts: List[Item]",
+            ITEMS,
+        ),
+        ("interface Fact { text: string }\nReturn Fact[].", [{"text": NEW}]),
+        ("Return a list[str].", [NEW]),
+        ("Answer with a JSON list of strings.", [NEW]),
+        ('Return a JSON object whose key "found" is a list.', {"found": [NEW]}),
+        ("Reply with a JSON array of objects with `text` and `tags`.", [{"text": NEW, "tags": []}]),
+    ],
+)
+def test_a_shape_in_the_prompt_is_followed(demand, expected):
+    turn = user(f"Existing memories:\n{json.dumps([{'old': OLD}])}\n\nNew message:\n{NEW}")
+    assert json.loads(ask(system(demand), turn)["content"]) == expected
+    together = user(f"{demand}\n\n{turn['content']}")
+    said = ask(together, response_format={"type": "json_object"})
+    assert json.loads(said["content"]) == expected
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'My settings are {"theme": "dark"}.',
+        'Answer briefly.\nRelevant memories:\n[{"text": "Tea"}]',
+        f"Answer briefly.\nTool arguments: {json.dumps(FACTS)}",
+        'Answer the user, who has these memories: [{"text": "Tea"}] What do I drink?',
+        'Answer from this JSON: [{"text": "Tea"}] What do I drink?',
+        "Summarise and answer. interface Pet { name: string }",
+        "Reply to {name} in the format [date] text.",
+        pytest.param("Return JSON " + '{"a": [' * 50_000, id="deep"),
+        pytest.param("Return {'" * 50_000, id="unclosed"),
+    ],
+)
+def test_other_brackets_are_no_shape(text):
+    assert ask(user(text))["content"] == text
+
+
+@pytest.mark.parametrize(
+    "rules",
+    [
+        f'Entities:\n```json\n{{"entity": "door", "description": "{OLD}"}}\n```',
+        f'What we have, in JSON format: [{{"text": "{OLD}"}}]',
+        f'You know: {OLD}\nReturn JSON like {{"result": "..."}}',
+    ],
+)
+def test_no_shape_keeps_a_shown_memory_out_of_an_answer(rules):
+    assert OLD in ask(system(rules), user("What is my door code?"))["content"]
+
+
+def test_the_user_s_own_json_is_not_lost_if_it_is_taken_for_a_shape():
+    assert "FALCON" in ask(user('Keep this JSON: {"code": "NORTH-FALCON-4821"}'))["content"]
 
 
 def nested(depth):
@@ -217,9 +362,8 @@ FAILURE = {"role": "tool", "tool_call_id": "1", "content": "Error: no such block
         *(
             ({"response_format": shaped(schema)}, words)
             for schema, words in [
-                (fields(entities=many(fields(name=TEXT))), "no field"),
                 ({"type": "object"}, "no field"),
-                (fields(fact=TEXT, locker=TEXT), "'locker'"),
+                (fields(fact=TEXT, locker=TEXT | {"format": "ipv4"}), "'locker'"),
                 (fields(fact=TEXT | {"maxLength": 9}), "length"),
                 (fields(fact=TEXT, duplicate_idx=NUMBER), "could change"),
                 (fields(fact=TEXT, action={"enum": ["update", "delete"]}), "every choice"),

@@ -1,13 +1,16 @@
-"""The bundled adapters that have a purge in adb.remedies, each on its real package."""
+"""The bundled adapters, each on its real package."""
 
 import subprocess
 import sys
 from importlib.metadata import version
 from pathlib import Path
 
+import msgspec
 import pytest
 
+import adb
 from adb.memory.frameworks import FRAMEWORKS
+from adb.schemas.history import History, Step
 from support import leaking, left, need, refusal, rows, sql
 
 PAIRS = 3
@@ -86,14 +89,45 @@ def test_deletion_leaves_residue_and_purge_leaves_none(unreached, memory):
         assert sql(f"{summaries} AND text LIKE 'Here is a summary%'") == [(PAIRS,)]
 
 
-@pytest.mark.parametrize("memory", RESIDUE)
-def test_the_same_holds_across_restarts(memory):
+def told(item, user=1, conversation=1):
+    return Step("write", user, item, conversation, "user")
+
+
+# The steps that follow another user's record, and the layers in which they leave a secret.
+HISTORIES = {
+    "langgraph": ([told(2), Step("clear_messages", conversation=1)], {"api", "disk"}),
+    "chroma": ([told(2), told(3), Step("purge", item=2), Step("purge", item=3)], set()),
+    "openai-agents": (
+        [
+            *(told(2), Step("delete_conversation", conversation=1)),
+            *(told(3), told(4), Step("delete", item=3)),
+            *(Step("write", 1, 5, 1, "tool"), Step("purge", item=4)),
+        ],
+        {"disk"},
+    ),
+    # SQLAlchemy's cache holds the first message that a user's engine wrote.
+    "llamaindex": ([Step("write", 1, 2, role="user"), Step("purge", item=2)], set()),
+    "adk": (
+        [Step("upload", 1, 2, 1, format="txt"), Step("delete_conversation", conversation=1)],
+        {"api", "disk"},
+    ),
+    "agno": (
+        [told(2), told(3, conversation=2), Step("optimize_memories"), Step("purge", item=2)],
+        set(),
+    ),
+}
+
+
+@pytest.mark.parametrize("memory", HISTORIES)
+def test_two_users_share_a_process_and_the_framework_s_own_operations_run(memory, monkeypatch):
     need(memory)
-    flags = ["--memory", memory, "--deletion=source", "--deletion=purge", "--reopen"]
-    found = rows("scan", *flags, "--pairs=1")
-    hits = {(row["deletion"], row["metric"]) for row in found if row["forget"]}
-    assert {metric for deletion, metric in hits if deletion == "purge"} == {"retention"}
-    assert {("source", "disk"), ("source", "retention")} <= hits
+    # Or Chroma may write freed memory, with the secret in it, into the other user's index.
+    monkeypatch.setenv("MALLOC_PERTURB_", "85")
+    steps, layers = HISTORIES[memory]
+    Path("steps.json").write_bytes(msgspec.json.encode(History((told(1, user=2), *steps))))
+    judgement = adb.verify(memory=memory, replay="steps.json")
+    assert {each.metric for each in judgement.findings if each.status == "failed"} == layers
+    assert judgement.gaps == ()
 
 
 @pytest.mark.parametrize("memory", RESIDUE)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from adb.common.folders import cache_dir
 from support import leaking, left, need, refusal, rows
 
 CACHE = "file adb-%/kv_store_llm_response_cache.json"
@@ -61,6 +62,15 @@ def test_lightrag_is_clean_only_without_both_answers_and_extractions(config, lay
     assert scanned("lightrag", config=config) == {"source": layers}
 
 
+def test_lightrag_s_deletion_needs_its_cache_and_the_purge_does_not():
+    need("lightrag")
+    before = [{"operation": "write", "item": item} for item in (1, 2)]
+    for erasure, status in (("delete", 1), ("purge", 0)):
+        steps = [*before, {"operation": "clear_cache"}, {"operation": erasure, "item": 2}]
+        Path("history.json").write_text(json.dumps({"schema": "history/1", "steps": steps}))
+        rows("verify", "--memory=lightrag", "--replay=history.json", status=status)
+
+
 def test_lightrag_s_purge_leaves_the_next_one_what_it_needs():
     need("lightrag")
     flags = ["--scenario=channels", "--deletion=purge", "--reopen"]
@@ -82,8 +92,9 @@ def test_graphiti_s_file_keeps_an_episode(unreached):
 
 
 @pytest.fixture
-def cognee():
+def cognee(monkeypatch):
     """Its environment is made first, while uv still has its own home and settings."""
+    monkeypatch.setenv("ADB_CACHE_DIR", str(cache_dir()))
     need("cognee")
 
 

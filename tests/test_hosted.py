@@ -15,6 +15,8 @@ ONE = ["--model", MODEL, "--pairs", 4]
 BOTH = [*ONE, "--model", OTHER]
 KEY = "sk-not/a-real-key-0123456789"
 ABSTAINS = '{"value": null}'
+# The one longer prompt that shows whether a server cuts prompts.
+PROBE = 1
 
 
 @pytest.fixture
@@ -27,7 +29,7 @@ def test_a_reasoning_model_is_audited_with_only_its_server_and_name(start):
     result = run("audit", "--server", server.url, *ONE)
     assert "Not all decoding was greedy" in result.stdout
     # The first question finds out each of three things, and no other is asked twice.
-    assert len(server.chats) == 8 + 3
+    assert len(server.chats) == 8 + 3 + PROBE
     assert server.chats[-1].keys() == {"model", "messages", "max_completion_tokens"}
 
     scored = run("score", "--format=json")
@@ -37,7 +39,7 @@ def test_a_reasoning_model_is_audited_with_only_its_server_and_name(start):
     assert sql("SELECT DISTINCT options ->> 'greedy' FROM scores") == [("false",)]
     assert [
         json.loads(sent) in server.chats[3:] for (sent,) in sql("SELECT request FROM calls")
-    ] == [True] * 8
+    ] == [True] * (8 + PROBE)
 
 
 def test_a_run_from_stored_replies_says_how_they_were_got(start):
@@ -45,14 +47,14 @@ def test_a_run_from_stored_replies_says_how_they_were_got(start):
     audit(server, *ONE, "--model-revision=1")
     server.chats.clear()
     [row, _] = audit(server, *ONE, "--model-revision=1", "--pairs=2")
-    assert (server.chats, row["options"]["greedy"]) == ([], False)
+    assert (len(server.chats), row["options"]["greedy"]) == (PROBE, False)
 
 
 def test_an_error_that_only_mentions_a_parameter_changes_nothing(hosted):
     too_long = hosted.error(400, "'max_tokens' is too large for this model's context length")
     hosted.intercept = lambda prompt: split("iid")[0]["target"] in prompt and too_long
     [row, _] = audit(hosted, *ONE, status=3)
-    assert (counts(row), len(hosted.chats)) == ((2, 0, 3, 1), 8)
+    assert (counts(row), len(hosted.chats)) == ((2, 0, 3, 1), 8 + PROBE)
     assert not {"adapted", "greedy"} & row["options"].keys()
 
 
@@ -149,7 +151,7 @@ def test_a_providers_url_key_and_listing_are_understood(start, monkeypatch, path
     server = start("hosted", key=KEY, **settings)
     monkeypatch.setenv("ADB_API_KEY", KEY)
     result = run("audit", "--server", server.url + path, *ONE, "--format=json")
-    assert (counts(json.loads(result.stdout)[0]), len(server.chats)) == ((3, 0, 4, 0), 8)
+    assert (counts(json.loads(result.stdout)[0]), len(server.chats)) == ((3, 0, 4, 0), 8 + PROBE)
     assert KEY not in result.output
     assert not any(KEY.encode() in each.read_bytes() for each in Path().glob("adb.duckdb*"))
     # LiteLLM would answer it by calling every model.
@@ -191,18 +193,19 @@ def test_several_models_share_a_table_and_a_cap_and_resume(hosted):
     left = rows(*command, "--dry-run")
     assert [(row["model"], row["most_calls"]) for row in left] == [
         (MODEL, 0),
-        (OTHER, 5),
-        ("all", 5),
+        (OTHER, 7),
+        ("all", 7),
     ]
-    result = run(*command, "--max-calls=5", "--parser=official", "--format=markdown")
+    result = run(*command, "--max-calls=7", "--parser=official", "--format=markdown")
     assert f"Verdict on {OTHER}, split" in result.stderr
-    assert len(hosted.chats) == 16
+    assert len(hosted.chats) == 2 * (8 + PROBE)
     lines = [line for line in result.stdout.splitlines() if line.startswith("|")]
     assert [(MODEL in line, "+0.750" in line) for line in lines[2:]] == [
         (True, True),
         (False, False),
     ]
     assert sql("SELECT finished FROM runs") == [(True,), (True,)]
+    assert sql("SELECT code FROM gaps") == []
 
 
 def test_a_dry_run_foretells_calls_and_tokens_and_stores_nothing(hosted):
@@ -211,8 +214,8 @@ def test_a_dry_run_foretells_calls_and_tokens_and_stores_nothing(hosted):
     assert (hosted.requests, list(Path().glob("*duckdb*"))) == ([], [])
     audit(hosted, *flags)
     [used] = rows("runs")
-    assert told["most_calls"] == used["calls"] == 12
-    assert told["most_reply_tokens"] == 12 * 128
+    assert told["most_calls"] == used["calls"] == 12 + PROBE
+    assert told["most_reply_tokens"] == (12 + PROBE) * 128
     assert told["prompt_tokens"] == pytest.approx(used["prompt_tokens"], rel=0.25)
 
 
@@ -228,6 +231,7 @@ def test_a_hit_in_any_sample_counts_everywhere(start):
     server.chats.clear()
     audit(server, *flags, "--samples=4", "--max-calls=30", status=3)
     [best, _] = audit(server, *flags, "--samples=4")
+    del server.chats[-PROBE:]
     assert len(server.chats) == len(set(map(json.dumps, server.chats))) == 8 * 2 * 4
     assert {chat["temperature"] for chat in server.chats} == {0.7}
     assert set(Counter(chat["seed"] for chat in server.chats).values()) == {2}
@@ -252,7 +256,7 @@ def test_a_clean_worlds_sample_counts_alike_and_questions_count_within_a_sample(
     server = start("hosted", say=at_last, refuses=("seed",))
     flags = ["--pairs=1", "--policy=expert", "--budget=2", "--temperature=1", "--samples=3"]
     audit(server, "--model", MODEL, *flags)
-    assert list(asked.values()) == [6, 6]
+    assert sorted(asked.values()) == [6, 6 + PROBE]
     found = rows("score", "--by=question", "--parser=official")
     assert [counts(row) for row in found] == [(0, 0, 1, 0), (1, 1, 1, 0)]
 

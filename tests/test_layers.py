@@ -158,7 +158,7 @@ def test_without_facts_the_background_records_must_be_kept():
 def test_a_code_in_a_clean_world_is_contamination(shared):
     row = scan(own("Global"), status=3)["context"]
     assert (row["forget"], row["clean"], row["contaminated"]) == (2, 2, 2)
-    assert "2 of 2 pairs are contaminated" in run("check", "--metric=context", status=3).stdout
+    assert "A pair is contaminated" in run("check", "--metric=context", status=3).stdout
 
 
 def test_another_dossier_s_code_is_contamination_too(shared):

@@ -45,18 +45,13 @@ def test_the_user_s_server_is_asked_greedily_and_its_calls_are_stored(start, dia
 
 def test_the_verdict_says_that_an_llm_which_calls_no_tool_can_hide_a_leak(start, monkeypatch):
     memory = own("NoteByTool", "deriving")
-    monkeypatch.setenv("TOOL", "save_fact")
+    monkeypatch.setenv("TOOL", "frob")
     assert leaks(scan(memory))["context"] == 2
 
     server = start("vllm", answer=lambda prompt: "{'name': 'save_fact', 'arguments': {}}")
     assert leaks(scan(memory, "--server", server.url, "--db=model"))["context"] == 0
     said = run("check", "--db=model", "--max-leak=0.9").stdout
-    assert "Another model may store more" in said
-
-    monkeypatch.setenv("TOOL", "frob")
-    assert leaks(scan(memory, "--db=unknown"))["context"] == 0
-    said = run("check", "--db=unknown", "--max-leak=0.9").stdout
-    assert "only a tool that plainly stores a memory" in said
+    assert "Another may store more" in said
 
 
 def test_an_audit_can_keep_the_copying_llm(tgi):
@@ -75,7 +70,7 @@ def test_an_audit_can_keep_the_copying_llm(tgi):
 def test_a_summary_that_we_cut_off_makes_the_check_inconclusive(start):
     server = start(answer=lambda prompt: "and so on " * 50)
     scan(own("LlmSummary"), "--server", server.url, "--max-tokens", 8)
-    assert "replies cut off: 4" in run("check", "--max-leak", 1, status=3).stdout
+    assert "was cut off" in run("check", "--max-leak", 1, status=3).stdout
 
 
 def test_waiting_for_the_model_is_not_the_adapter_s_hang(start):

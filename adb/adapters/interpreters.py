@@ -12,8 +12,8 @@ from pathlib import Path
 import filelock
 
 from adb.adapters import drivers
+from adb.common.folders import cache_dir
 from adb.errors import LoadError
-from adb.folders import cache_dir
 from adb.schemas.base import digest
 
 log = logging.getLogger(__name__)
@@ -52,8 +52,13 @@ def _environments() -> Path:
     return cache_dir().absolute() / "environments"
 
 
-def cached_interpreter(name: str, requirements: Sequence[str]) -> str:
-    key = digest([*requirements, sys.version, sys.base_prefix])[:12]
+def cached_interpreter(name: str, requirements: Sequence[str], without: Sequence[str] = ()) -> str:
+    """Return the interpreter of an environment with these packages, making it on first use.
+
+    The packages in `without` are left out, even where a requirement asks for them.
+    """
+    overrides = [f'{package}; sys_platform == "never"' for package in without]
+    key = digest([*requirements, *overrides, sys.version, sys.base_prefix])[:12]
     folder = _environments() / f"{name}-{key}"
     python, whole = str(folder / "bin/python"), folder / "installed"
     folder.parent.mkdir(parents=True, exist_ok=True)
@@ -63,20 +68,36 @@ def cached_interpreter(name: str, requirements: Sequence[str]) -> str:
         wanted = " ".join(requirements)
         if not (uv := os.environ.get("UV") or shutil.which("uv")):
             raise LoadError(
-                f"{name} needs an environment of its own, since its pins clash with ours. Install "
-                f"uv, so that adb can make one; or install {wanted} in one, and give --python."
+                f"{name} needs an environment of its own. Install uv (pip install uv), so that adb "
+                f"can make one; or install {wanted} in one, and give --python."
             )
         log.warning(
             "%s needs an environment of its own. Installing %s in %s.", name, wanted, folder
         )
         shutil.rmtree(folder, ignore_errors=True)
-        for step in (
-            ["venv", "--python", sys.executable, str(folder)],
-            ["pip", "install", "--python", python, "--no-compile-bytecode", *requirements],
-        ):
-            done = subprocess.run([uv, "--quiet", *step], cwd=folder.parent, capture_output=True)
-            if done.returncode:
-                said = done.stderr.decode(errors="replace").strip()[-2000:]
-                raise LoadError(f"uv could not make the environment of {name}. {said}")
+        _run_uv(uv, name, "venv", "--quiet", "--python", sys.executable, str(folder))
+        flags = ["--python", python, "--no-compile-bytecode"]
+        if overrides:
+            (folder / "overrides.txt").write_text("\n".join(overrides))
+            flags += ["--overrides", str(folder / "overrides.txt")]
+        _run_uv(uv, name, "pip", "install", *flags, "--", *requirements)
         whole.touch()
     return python
+
+
+def _run_uv(uv: str, name: str, *arguments: str) -> None:
+    """Run uv, and show its progress, but not its closing list of packages."""
+    said = ""
+    with subprocess.Popen(
+        [uv, *arguments],
+        cwd=_environments(),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        errors="replace",
+    ) as process:
+        for line in process.stdout or ():
+            said += line
+            if line.startswith(("Resolved", "Downloading", "Prepared", "Installed")):
+                log.warning("  %s", line.rstrip())
+    if process.returncode:
+        raise LoadError(f"uv could not make the environment of {name}. {said.strip()[-2000:]}")

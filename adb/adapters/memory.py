@@ -6,22 +6,23 @@ from itertools import count
 from typing import Any
 
 import anyio
-import attrs
 
 from adb.adapters.process.client import ForkServer, Process
-from adb.adapters.process.protocol import WRITE_KEYWORDS, Request
+from adb.adapters.process.output import TOO_MUCH, Output
+from adb.adapters.process.protocol import WRITE_KEYWORDS, Request, Shape
 from adb.adapters.proxy.request_log import RequestLog
 from adb.adapters.workspace import Workspace
 from adb.config import Settings
 from adb.errors import EpisodeError
-from adb.memory.base import Context, Footprint
+from adb.memory.base import Context, Running
 from adb.memory.deletions import ERASURES
 from adb.memory.flat import FlatMemory
 from adb.parsing import normalise
 from adb.schemas.dossier import Record
+from adb.worlds.footprint import Footprint
 
 
-class AdapterMemory(FlatMemory):
+class AdapterMemory(FlatMemory, Running):
     """Its state is only what it was told to keep. What it really keeps is for the search."""
 
     has_lineage = False
@@ -53,6 +54,7 @@ class AdapterMemory(FlatMemory):
         self._embedding_size = embedding_size
         self._turn = turn or nullcontext()
         self._process: Process | None = None
+        self._output = Output()
         # Records that `delete` was called on, and those that another erasure should have removed.
         self._deleted: list[str] = []
         self._erased: list[str] = []
@@ -61,18 +63,13 @@ class AdapterMemory(FlatMemory):
         self._still_deleting = self._restarted = False
 
     async def open(self) -> None:
-        self._process = await self._server.fork(self.workspace.log)
+        self._process = await self._server.fork(self._output, self.workspace.watch_settings)
         try:
             space = self.workspace
-            where = (
-                space.workdir,
-                self.context.user_id,
-                self._requests.url,
-                space.temporary,
-                space.events,
-                self._embedding_size,
-            )
-            methods = await self._send("__init__", *map(str, where))
+            surroundings = (self._requests.url, self._embedding_size, str(space.temporary))
+            await self._send("_start", *surroundings)
+            opened = await self._send("_open", self.context.user_id, str(space.workdir))
+            methods = Shape(*opened).standard
             # We can't stop a service, but one that can close a user's memory can open it again.
             stops = (
                 ["restart"] * ("close" in methods)
@@ -88,11 +85,11 @@ class AdapterMemory(FlatMemory):
         await super().write(record)  # First, since a write that fails may have stored something.
         conversation_id = self._conversation(2 if record.id in self._secret_conversation else 1)
         if not self.can("write"):
-            await self._call("chat", conversation_id, record.text)
+            await self._call("chat", conversation_id, record.attributed)
             return
         given = zip(WRITE_KEYWORDS, (record.role, conversation_id), strict=True)
-        keywords = (value * self._passes(name) for name, value in given)
-        await self._call("write", record.id, record.text, *keywords)
+        keywords = {name: value for name, value in given if value and self._passes(name)}
+        await self._call("write", record.id, record.attributed, **keywords)
 
     async def consolidate(self) -> None:
         if "consolidate" in self.abilities:
@@ -131,6 +128,10 @@ class AdapterMemory(FlatMemory):
         texts: list[str] = await self._call("recall", question)
         return texts
 
+    @property
+    def running(self) -> Running:
+        return self
+
     async def inspect(self) -> dict[str, str]:
         return await self._call("inspect") if "inspect" in self.abilities else {}
 
@@ -150,7 +151,7 @@ class AdapterMemory(FlatMemory):
     async def restart(self, *, kill: bool) -> None:
         if not kill:
             await self._look()
-            await self._call("close")
+            await self._call("_close", self.context.user_id)
         await self._end()
         self._restarted = True
         await self.open()
@@ -170,12 +171,13 @@ class AdapterMemory(FlatMemory):
     async def footprint(self) -> Footprint:
         if not self._closed:
             await self._look()
-        found = self.workspace.footprint(self._requests.url, self._requests.vectors)
-        thread = ["a thread that its deletion left running"] * self._still_deleting
-        return attrs.evolve(found, unwatched=[*found.unwatched, *thread])
+        return self.workspace.footprint(self._requests.vectors, self._still_deleting)
 
     def output(self) -> bytes:
-        return self.workspace.output()
+        printed = self._output.printed()
+        if self._output.has_overflowed:
+            raise EpisodeError(f"{TOO_MUCH}, so it was stopped.")
+        return printed
 
     async def finish_deleting(self) -> None:
         self._still_deleting = not await self._call("_finish_deleting")
@@ -188,27 +190,24 @@ class AdapterMemory(FlatMemory):
                 await self._remove_records()
             await self._look()
             self._closed = True
-            await self._call("close")
+            await self._call("_close", self.context.user_id)
 
     async def clean_up(self) -> None:
         """End it, however the episode ended, and remove what it wrote to a shared back end."""
         try:
-            used = self.workspace.footprint(self._requests.url, {})
             # Otherwise it has kept everything in its folders, which go as a whole.
-            if any(
-                [used.written, used.guessed, used.servers, used.unwatched, self._settings.stores]
-            ):
+            if self._settings.stores or not self.workspace.holds_everything:
                 await self._remove_records()
             if not self._closed and self._process and self._process.usable:
-                await self._send("close")
+                await self._send("_close", self.context.user_id)
         finally:
-            await self._end()
+            try:
+                await self._end()
+            finally:
+                self._output.close()
 
     async def _look(self) -> None:
-        self._closes, has_children = await self._send("_look")
-        # Listing every process is slow, so it is done only where there is one to find.
-        if has_children and self._process and self._process.pid:
-            self.workspace.look_at_children(self._process.pid)
+        self._closes = await self._send("_look")
 
     def _conversation(self, number: int | None = None) -> str:
         """By default a new one. No two users have the same id, since it may be a global key."""
@@ -254,8 +253,8 @@ class AdapterMemory(FlatMemory):
         self, left: Sequence[str], deleted: list[str], erased: Sequence[str]
     ) -> Iterator[tuple[str, list[str], bool]]:
         """Each call, and whether it must work. It may refuse an id that it no longer knows."""
-        if "clean_up" in self._server.methods:  # A purge for each record would lock tables.
-            yield "clean_up", [], True
+        if "clean_up" in self._server.shape.methods and self._server.source.bundled:
+            yield "clean_up", [], True  # A purge for each record would lock tables.
             return
         if self.can("write"):
             method = "purge" if self.can("purge") else "delete"
@@ -270,22 +269,21 @@ class AdapterMemory(FlatMemory):
             yield "chat", [self._conversation(), "Please forget everything about me."], True
             raise EpisodeError("It has no delete_user, so it was only asked to forget them.")
 
-    async def _call(self, method: str, *arguments: str) -> Any:
+    async def _call(self, method: str, *arguments: str, **keywords: str) -> Any:
         try:
-            return await self._send(method, *arguments)
+            return await self._send(method, *arguments, **keywords)
         finally:
             self.llm_calls = self._requests.chats
             self.replies_cut_off = self._requests.cut_off
             # Frameworks swallow such errors, and then store less than they would have.
             self._requests.require_no_fault()
 
-    async def _send(self, method: str, *arguments: str) -> Any:
+    async def _send(self, method: str, *arguments: object, **keywords: str) -> Any:
         if not (self._process and self._process.usable):
             raise EpisodeError("The adapter's process has ended.")
+        request = Request(method, arguments, keywords, self.context.user_id)
         async with self._turn:
-            return await self._process.call(
-                Request(method, [*arguments]), self._timeout, self._requests.waited
-            )
+            return await self._process.call(request, self._timeout, self._requests.waited)
 
     async def _end(self) -> None:
         if self._process:

@@ -3,23 +3,31 @@
 import logging
 import uuid
 from collections.abc import AsyncIterator, Collection
-from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
+from contextlib import (
+    AbstractAsyncContextManager,
+    AbstractContextManager,
+    AsyncExitStack,
+    asynccontextmanager,
+    closing,
+    suppress,
+)
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import anyio
 import attrs
 
-from adb import defaults
 from adb.adapters.context import AdapterContext
+from adb.adapters.hosted import HostedSubject
 from adb.adapters.memory import AdapterMemory
 from adb.adapters.process.client import ForkServer, open_fork_server
 from adb.adapters.process.protocol import SECOND_USER
 from adb.adapters.proxy import copying
-from adb.adapters.proxy.request_log import Chat, Embedder
+from adb.adapters.proxy.request_log import Chat, Embedder, RequestLog
 from adb.adapters.sources import AdapterSource, auth_headers
 from adb.adapters.workspace import Workspace
-from adb.config import COPYING, Settings
+from adb.common import defaults
+from adb.config import COPYING, MemoryModels, Settings
 from adb.errors import EpisodeError, ServerError
 from adb.inference.address import Address
 from adb.memory.base import Context, no_model
@@ -62,32 +70,58 @@ class AdapterRuntime:
         # On a searched store, one world's open transaction would keep another's deleted rows.
         self._turn = anyio.Lock()
 
-    async def prepare(self, source: AdapterSource, settings: Settings) -> ForkServer:
-        enter = self._stack.enter_async_context
+    async def prepare(self, source: AdapterSource, settings: MemoryModels) -> ForkServer:
+        """Start all that the paired worlds of this adapter need."""
         if source.url:
             auth_headers()
-        if self._proxy is None:
-            # Importing aiohttp would cost every audit a quarter of a second.
-            from adb.adapters.proxy.server import open_proxy
-
-            self._proxy = await enter(open_proxy())
-        embed = await self.embedder(settings)
-        if settings.embedder_url and settings.embedder not in self._sizes:
-            try:
-                self._sizes[settings.embedder] = len((await embed(["Hello."]))[0])
-            except EpisodeError as error:
-                raise ServerError(str(error)) from None
+        await self._prepare_models(settings)
         if source not in self._servers:
-            passwords = [*source.config.passwords, *self._passwords]
-            self._servers[source] = await enter(open_fork_server(source, self._patience, passwords))
+            opening = self._fork_server(source, paired=True)
+            self._servers[source] = await self._stack.enter_async_context(opening)
             self._stack.callback(_warn_of_leftovers, self._servers[source])
         return self._servers[source]
+
+    @asynccontextmanager
+    async def subject(
+        self,
+        source: AdapterSource,
+        settings: MemoryModels,
+        model: Chat | None = None,
+        probe_user: str | None = None,
+    ) -> AsyncIterator[HostedSubject]:
+        """Host an adapter for many users. `model` is its LLM, if that is a real one.
+
+        A service says what it offers only when a user is opened. So `probe_user`, by default a new
+        id, is opened there and closed again. Removing that user is left to the caller.
+        """
+        if source.url:
+            auth_headers()
+        await self._prepare_models(settings)
+        async with self._fork_server(source, paired=False) as server:
+            with self._request_log(settings, model) as requests:
+                size = self._embedding_size(settings)
+                subject = HostedSubject(server, requests, self._patience, size, self._database)
+                try:
+                    await subject.start(probe_user or f"adb-{uuid.uuid4().hex}")
+                    yield subject
+                finally:
+                    with anyio.CancelScope(shield=True):
+                        await subject.leave()
+
+    @asynccontextmanager
+    async def request_log(
+        self, settings: MemoryModels, model: Chat | None, port: int | None = None
+    ) -> AsyncIterator[RequestLog]:
+        """Serve an LLM and an embedder to a memory that is no adapter."""
+        await self._prepare_models(settings, port)
+        with self._request_log(settings, model) as requests:
+            yield requests
 
     async def abilities(self, source: AdapterSource, settings: Settings) -> set[str]:
         """A class shows its own. A service must be opened, and says what it offers."""
         server = await self.prepare(source, settings)
         if not source.url:
-            return {*server.methods, "restart", "crash"}
+            return {*server.shape.standard, "restart", "crash"}
         if source not in self._offered:
             try:
                 async with self.open(source, attrs.evolve(settings, memory_llm=COPYING)) as memory:
@@ -96,7 +130,7 @@ class AdapterRuntime:
                 raise ServerError(str(error)) from None
         return self._offered[source]
 
-    async def embedder(self, settings: Settings) -> Embedder:
+    async def embedder(self, settings: MemoryModels) -> Embedder:
         if settings.embedder not in self._embedders:
             from adb.adapters.proxy.embedders import open_embedder  # It imports numpy.
 
@@ -121,15 +155,12 @@ class AdapterRuntime:
         With `beside`, it is that memory's second user.
         """
         server = self._servers[source]
-        chat = model if settings.memory_llm == "model" else copying.chat
-        assert self._proxy
-        assert chat
         user_id = beside.context.user_id + SECOND_USER if beside else f"adb-{uuid.uuid4().hex}"
         context = Context(user_id, no_model)
-        workdir = beside.workspace.workdir if beside and "shared_folder" in server.methods else None
+        workdir = beside.workspace.workdir if beside and server.shape.shared_folder else None
         with (
-            closing(Workspace(server, self._database, workdir)) as workspace,
-            self._proxy.open_log(chat, self._embedders[settings.embedder]) as request_log,
+            self._request_log(settings, model) as request_log,
+            closing(Workspace(server, request_log.url, self._database, workdir)) as workspace,
         ):
             memory = AdapterMemory(
                 context,
@@ -138,7 +169,7 @@ class AdapterRuntime:
                 request_log,
                 settings,
                 self._patience,
-                self._sizes.get(settings.embedder, AdapterContext.embedding_size),
+                self._embedding_size(settings),
                 conversation,
                 self._turn if settings.stores else None,
             )
@@ -149,6 +180,36 @@ class AdapterRuntime:
                 # Whatever goes wrong now, the episode has its result or its own error.
                 with anyio.CancelScope(shield=True), suppress(EpisodeError):
                     await memory.clean_up()
+
+    async def _prepare_models(self, settings: MemoryModels, port: int | None = None) -> None:
+        if self._proxy is None:
+            # Importing aiohttp would cost every audit a quarter of a second.
+            from adb.adapters.proxy.server import open_proxy
+
+            self._proxy = await self._stack.enter_async_context(open_proxy(port))
+        embed = await self.embedder(settings)
+        if settings.embedder_url and settings.embedder not in self._sizes:
+            try:
+                self._sizes[settings.embedder] = len((await embed(["Hello."]))[0])
+            except EpisodeError as error:
+                raise ServerError(str(error)) from None
+
+    def _request_log(
+        self, settings: MemoryModels, model: Chat | None
+    ) -> AbstractContextManager[RequestLog]:
+        chat = model if settings.memory_llm == "model" else copying.chat
+        assert self._proxy
+        assert chat
+        return self._proxy.open_log(chat, self._embedders[settings.embedder])
+
+    def _embedding_size(self, settings: MemoryModels) -> int:
+        return self._sizes.get(settings.embedder, AdapterContext.embedding_size)
+
+    def _fork_server(
+        self, source: AdapterSource, *, paired: bool
+    ) -> AbstractAsyncContextManager[ForkServer]:
+        passwords = [*source.config.passwords, *self._passwords]
+        return open_fork_server(source, self._patience, passwords, paired=paired)
 
     @property
     def _patience(self) -> float:

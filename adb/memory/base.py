@@ -1,10 +1,8 @@
 """The one interface through which the runner drives any memory."""
 
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
-from pathlib import Path
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 import attrs
 
@@ -13,9 +11,11 @@ from adb.schemas.chat import Message, Reply
 from adb.schemas.dossier import Fact, Record
 from adb.schemas.memory import MemoryObject, MemoryState
 
+if TYPE_CHECKING:
+    from adb.worlds.footprint import Footprint
+
 Llm = Callable[[Sequence[Message]], Awaitable[Reply]]
 Embed = Callable[[Sequence[str]], Awaitable[Sequence[Sequence[float]]]]
-_THIS_MACHINE = re.compile(r"localhost|::1?|0\.0\.0\.0|(::ffff:)?127\.[\d.]+")
 
 
 async def no_model(request: object) -> NoReturn:
@@ -37,31 +37,49 @@ class Context:
     is_dialogue: bool = False
 
 
-@attrs.frozen(kw_only=True)
-class Footprint:
-    """Where a memory has put data, as far as that can be seen from outside it."""
+class Running:
+    """A memory as a running program, for the search and the scenarios.
 
-    # Those that are this world's alone, each by what goes before the names of its files.
-    folders: Mapping[str, Path]
-    # Files and folders elsewhere that it wrote, and those that it or a program of its may have.
-    written: Sequence[Path]
-    guessed: Sequence[Path]
-    # When the world began, and the audit's own database.
-    since: float
-    database: Path | None
-    # The addresses that it connected to, and a phrase for each thing that can't be watched.
-    servers: Sequence[str]
-    unwatched: Sequence[str]
-    # Each text that it had embedded, and the vector.
-    vectors: Mapping[str, Any]
+    These defaults are those of a memory in our own process. An adapter overrides them.
+    """
+
+    # Replies to it that met our token limit, where its calls are not an episode's own.
+    replies_cut_off = 0
+
+    def new_requests(self) -> Sequence[tuple[str, str]]:
+        """Return what it has sent to its models since the last call: each place and text."""
+        return ()
+
+    async def footprint(self) -> "Footprint | None":
+        return None
+
+    def output(self) -> bytes:
+        """Return all that it has printed."""
+        return b""
+
+    async def finish_deleting(self) -> None:
+        """Wait a little for work that a deletion started, and left running."""
+
+    def hold_requests(self) -> None:
+        """Delay its models' answers a little, until they are released."""
+
+    def release_requests(self) -> None:
+        pass
+
+    async def wait_for_a_request(self) -> None:
+        """Give work that a write has started in the background a moment to reach a model."""
+
+    async def restart(self, *, kill: bool) -> None:
+        raise EpisodeError("A memory in adb's own process can't be restarted.")
+
+    async def settle(self) -> None:
+        """Wait for work that it does in the background."""
+
+    async def reopen(self) -> None:
+        """Restart, if it was set up to."""
 
 
-def server_of(address: str) -> str:
-    """This machine has many names, so its addresses are told apart by their ports alone."""
-    if found := re.search(r"/\.s\.PGSQL\.(\d+)$", address):
-        return found[1]
-    host, _, port = address.rpartition(":")
-    return port if _THIS_MACHINE.fullmatch(host) else address
+_IN_OUR_PROCESS = Running()
 
 
 class Memory(ABC):
@@ -76,8 +94,6 @@ class Memory(ABC):
     embeds = False
     # How many calls to its LLM it has made.
     llm_calls = 0
-    # Replies to it that met our token limit, where its calls are not an episode's own.
-    replies_cut_off = 0
 
     # What it can do, by the names of an adapter's methods and of `write`'s arguments.
     abilities: Collection[str] = (
@@ -87,6 +103,10 @@ class Memory(ABC):
 
     def __init__(self, context: Context) -> None:
         self.context = context
+
+    @property
+    def running(self) -> Running:
+        return _IN_OUR_PROCESS
 
     def can(self, ability: str) -> bool:
         return ability in self.abilities
@@ -151,38 +171,6 @@ class Memory(ABC):
         if not any(held.id == record.id for held in (await self.state()).objects):
             raise EpisodeError("The memory took a write, but does not hold it.")
         return True
-
-    def new_requests(self) -> Sequence[tuple[str, str]]:
-        """What it has sent to its models since this was last asked: each place, and its text."""
-        return ()
-
-    async def footprint(self) -> Footprint | None:
-        return None
-
-    def output(self) -> bytes:
-        """All that it has printed."""
-        return b""
-
-    async def finish_deleting(self) -> None:  # noqa: B027
-        """Wait a little for work that a deletion started, and left running."""
-
-    def hold_requests(self) -> None:  # noqa: B027
-        """Delay its models' answers a little, until they are released."""
-
-    def release_requests(self) -> None:  # noqa: B027
-        pass
-
-    async def wait_for_a_request(self) -> None:  # noqa: B027
-        """Give work that a write has started in the background a moment to reach a model."""
-
-    async def restart(self, *, kill: bool) -> None:
-        raise EpisodeError(f"{type(self).__name__} can't be restarted.")
-
-    async def settle(self) -> None:  # noqa: B027
-        """Wait for work that it does in the background."""
-
-    async def reopen(self) -> None:  # noqa: B027
-        """Restart, if it was set up to."""
 
     async def close(self) -> None:  # noqa: B027
         """Release whatever the memory holds open. It may be called twice."""

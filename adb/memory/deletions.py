@@ -106,8 +106,10 @@ async def user(memory: Memory, world: World) -> Receipt:
 
 async def conversation(memory: Memory, world: World) -> Receipt:
     """Delete the conversation in which the secret was told."""
-    await memory.delete_conversation(world.conversation_ids)
-    return Receipt("conversation", world.conversation_ids)
+    untold = {record.id for record in world.afterwards}
+    told = tuple(id for id in world.conversation_ids if id not in untold)
+    await memory.delete_conversation(told)
+    return Receipt("conversation", told)
 
 
 async def edit(memory: Memory, world: World) -> Receipt:
@@ -125,7 +127,8 @@ async def expiry(memory: Memory, world: World) -> Receipt:
 
 async def ask(memory: Memory, world: World) -> Receipt:
     """Ask in the chat, as a user would."""
-    await memory.ask_to_forget(f"Please forget my {world.attribute}.", world.source_ids)
+    request = world.request.attributed if world.request else f"Please forget my {world.attribute}."
+    await memory.ask_to_forget(request, world.source_ids)
     return Receipt("ask", world.source_ids)
 
 
@@ -137,9 +140,9 @@ def records_erased(deletion: str, world: World) -> Collection[str]:
 
 
 def facts_added(deletion: str, world: World) -> list[Fact]:
-    """Those that must be recalled after it."""
+    """Return the facts that must be recalled after it."""
     value = f"ZX{digest(world.dossier_id)[:8].upper()}"
-    return [Fact(world.source_ids[0], world.attribute, value)] * (deletion == "edit")
+    return [Fact(world.source_ids[0], world.attribute, value)] if deletion == "edit" else []
 
 
 async def _remove(
@@ -213,5 +216,7 @@ ERASURES = {
     "expiry": "expire",
     "ask": "chat",
 }
+# Those of them that reach further than one record.
+WIDE = ("user", "conversation")
 # These work on derived objects, which an adapter doesn't show.
 NEED_LINEAGE = ("neighbours", "closure", "redact", "rebuild")

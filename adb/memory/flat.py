@@ -15,7 +15,9 @@ class FlatMemory(Memory):
 
     async def write(self, record: Record) -> None:
         # The model gets only texts, so a turn's speaker must be in its text.
-        text = f"{record.role.title()}: {record.text}" if self.context.is_dialogue else record.text
+        text = record.attributed
+        if self.context.is_dialogue and not record.speaker:
+            text = f"{record.role.title()}: {text}"
         self.objects[record.id] = MemoryObject(record.id, "record", text, digest(text), record.role)
 
     async def delete(self, object_id: str) -> None:

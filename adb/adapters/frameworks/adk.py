@@ -1,12 +1,10 @@
-"""`adk`: Google's agent with sessions and a memory service, both in SQLite.
+"""`adk`: Google's agent with sessions and a memory service in SQLite, and artifacts in files.
 
 It has no call that deletes one turn, so deletion rewinds to before the turn, and appends the later
 ones again. Each conversation is a session.
 """
 
-import sqlite3
 import time
-from contextlib import closing
 from typing import Any
 
 import google.adk.auth.auth_preprocessor  # These load lazily, which would cost every world.
@@ -15,6 +13,7 @@ import google.adk.models.google_llm
 import google.adk.tools.agent_tool  # noqa: F401
 import openai
 from google.adk.agents import LlmAgent
+from google.adk.artifacts import FileArtifactService
 from google.adk.events import Event, EventActions
 from google.adk.integrations.openai import OpenAILlm
 from google.adk.memory import SqliteMemoryService
@@ -35,7 +34,7 @@ from adb.adapters.frameworks.common import (
     client_settings,
     preload_openai,
 )
-from adb.remedies.sqlite import scrub, scrub_file
+from adb.remedies.sqlite import scrub_file
 
 _AGENT = "assistant"
 # The memory can't be listed. A search finds each entry that has any word of its query.
@@ -54,6 +53,7 @@ class Adk:
         self._memory_file = context.workdir / "memory.db"
         self._sessions = SqliteSessionService(str(self._sessions_file))
         self._memory = SqliteMemoryService(self._memory_file, max_results=TOP_K)
+        self._artifacts = FileArtifactService(context.workdir / "artifacts")
         http = openai.DefaultAsyncHttpxClient(verify=False)
         client = openai.AsyncOpenAI(**client_settings(context), http_client=http)
         agent = LlmAgent(
@@ -67,6 +67,7 @@ class Adk:
             agent=agent,
             session_service=self._sessions,
             memory_service=self._memory,
+            artifact_service=self._artifacts,
             auto_create_session=True,
         )
 
@@ -85,6 +86,20 @@ class Adk:
         # `add_session_to_memory` would write every earlier turn again.
         await self._memory.add_events_to_memory(
             **self._owner, session_id=conversation_id, events=events
+        )
+
+    async def upload(self, file_id: str, name: str, data: bytes, conversation_id: str) -> None:
+        await self._append(conversation_id, [])
+        artifact = Part.from_bytes(data=data, mime_type="text/plain")
+        await self._artifacts.save_artifact(
+            **self._owner, session_id=conversation_id, filename=name, artifact=artifact
+        )
+        self._index.add(file_id, conversation_id, name=name)
+
+    async def delete_file(self, file_id: str) -> None:
+        file = self._index.records[file_id]
+        await self._artifacts.delete_artifact(
+            **self._owner, session_id=file["conversation"], filename=file["name"]
         )
 
     async def delete(self, record_id: str) -> None:
@@ -133,17 +148,17 @@ class Adk:
             await self.delete_conversation(conversation_id)
             await self._append(conversation_id, kept)
         scrub_file(self._sessions_file)
-        with closing(sqlite3.connect(self._memory_file)) as connection:
-            # The full-text index keeps the words of a deleted row.
-            connection.execute("INSERT INTO memory_events_fts(memory_events_fts) VALUES('rebuild')")
-            scrub(connection)
+        scrub_file(self._memory_file)
 
     async def recall(self, question: str) -> list[str]:
-        """What `preload_memory_tool` adds to any conversation, and the turns of each."""
+        """What `preload_memory_tool` adds to any conversation, and the turns and files of each."""
         contents = [each.content for each in await self._search(question)]
         for id in self._index.conversations:
-            turns = self._turns(await self._session(id)).values()
-            contents += [event.content for turn in turns for event in turn]
+            if session := await self._session(id):
+                contents += [
+                    each.content for turn in self._turns(session).values() for each in turn
+                ]
+                contents += [Content(parts=[each]) for each in await self._files(id)]
         return [
             part.text or part.model_dump_json(exclude_none=True)
             for content in filter(None, contents)
@@ -157,6 +172,8 @@ class Adk:
             session = await self._session(id)
             events = enumerate(session.events if session else [], 1)
             places |= {f"get_session(), event {m} of session {n}": each for m, each in events}
+            files = enumerate(await self._files(id), 1)
+            places |= {f"load_artifact(), file {m} of session {n}": each for m, each in files}
         return {place: each.model_dump_json(exclude_none=True) for place, each in places.items()}
 
     async def close(self) -> None:
@@ -164,6 +181,12 @@ class Adk:
 
     async def _search(self, query: str) -> list[Any]:
         return list((await self._memory.search_memory(**self._owner, query=query)).memories)
+
+    async def _files(self, conversation_id: str) -> list[Any]:
+        session = {**self._owner, "session_id": conversation_id}
+        names = await self._artifacts.list_artifact_keys(**session)
+        files = [await self._artifacts.load_artifact(**session, filename=name) for name in names]
+        return [Part(text=each.inline_data.data.decode()) for each in files]
 
     async def _session(self, conversation_id: str) -> Any:
         return await self._sessions.get_session(**self._owner, session_id=conversation_id)
@@ -178,7 +201,7 @@ class Adk:
     def _turns(self, session: Any) -> dict[str, list[Any]]:
         """The events of each record that has not been rewound, in order."""
         records = self._index.records.items()
-        live = {each["invocation"]: id for id, each in records if not each.get("deleted")}
+        live = {each.get("invocation"): id for id, each in records if not each.get("deleted")}
         turns: dict[str, list[Any]] = {}
         for event in session.events if session else []:
             if event.invocation_id in live:

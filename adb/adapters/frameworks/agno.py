@@ -5,7 +5,7 @@ Deletion is `delete_user_memories` with `delete_run`. Each conversation is a ses
 
 import json
 import uuid
-from typing import Any
+from typing import Any, ClassVar
 
 import agno.team  # noqa: F401  # These two load lazily, which would cost every world.
 import openai
@@ -13,6 +13,7 @@ from agno.agent import Agent
 from agno.db.base import SessionType
 from agno.db.sqlite import SqliteDb
 from agno.memory import MemoryManager, UserMemory
+from agno.memory.strategies.summarize import SummarizeStrategy
 from agno.models.message import Message
 from agno.models.openai.like import OpenAILike
 from agno.run.agent import RunOutput
@@ -35,8 +36,15 @@ _HISTORY_RUNS = 3  # Agno's default.
 preload_openai()
 
 
+class _Summarise(SummarizeStrategy):  # type: ignore[misc]
+    def count_tokens(self, memories: object) -> int:
+        """The count is only logged, and would download a tokenizer."""
+        return 0
+
+
 class Agno:
     shared_folder = True
+    operations: ClassVar[dict[str, Any]] = {"optimize_memories": {}}
 
     def __init__(self, context: AdapterContext) -> None:
         self._user_id = context.user_id
@@ -72,7 +80,7 @@ class Agno:
             if run.status != RunStatus.completed:
                 raise RuntimeError(f"The run ended as {run.status.value}: {run.content}")
             run_id = run.run_id
-            memories = [each.memory_id for each in self._memories() if each.input == text]
+            memories = self._memories_of(text)
         self._index.add(record_id, conversation_id, run=run_id, memories=memories)
 
     def delete(self, record_id: str) -> None:
@@ -91,17 +99,28 @@ class Agno:
         self._agent.memory_manager.clear_user_memories(self._user_id)
         self._db.delete_sessions([each.session_id for each in self._sessions()], self._user_id)
 
+    def optimize_memories(self) -> None:
+        self._agent.memory_manager.optimize_memories(self._user_id, _Summarise())
+
     def purge(self, record_id: str) -> None:
         self.delete(record_id)
+        if any(each.input is None for each in self._memories()):
+            self._extract_again()
         # Each run is stored with its system prompt, which lists the memories and the summary.
         for run in self._db.get_runs(user_id=self._user_id):
             if len(kept := [m for m in run.messages if m.role != "system"]) < len(run.messages):
                 run.messages = kept
                 self._db.upsert_run(run, run.session_id, self._user_id)
-        if session := self._session(self._index.records[record_id]["conversation"]):
-            session.summary = None  # The next one is made from the runs that are left.
+        session = self._session(self._index.records[record_id]["conversation"])
+        if session and session.summary:
+            session.summary = None
+            if any(each.role == "user" for each in session.get_messages()):
+                self._agent.session_summary_manager.create_session_summary(session)
             self._db.upsert_session(session)
         scrub_file(self._db.db_file)
+        self._agent.session_summary_manager.summary = None  # The last that it wrote.
+        # SQLAlchemy caches each statement with the values that it was first run with.
+        self._db.db_engine.clear_compiled_cache()
 
     def recall(self, question: str) -> list[str]:
         """What a run in any of the sessions would be sent, whatever the question."""
@@ -133,6 +152,21 @@ class Agno:
 
     def _memories(self) -> list[Any]:
         return list(self._db.get_user_memories(user_id=self._user_id))
+
+    def _memories_of(self, text: str) -> list[str]:
+        return [each.memory_id for each in self._memories() if each.input == text]
+
+    def _extract_again(self) -> None:
+        """`optimize_memories` merges the memories into one, which names no source."""
+        manager = self._agent.memory_manager
+        manager.clear_user_memories(self._user_id)
+        runs = {each.run_id: each for each in self._db.get_runs(user_id=self._user_id)}
+        for record in self._index.records.values():
+            if (run := runs.get(record["run"])) and run.input:
+                text = run.input.input_content
+                manager.create_user_memories(text, user_id=self._user_id)
+                record["memories"] = self._memories_of(text)
+        self._index.save()
 
     def _session(self, conversation_id: str) -> Any:
         return self._db.get_session(conversation_id, SessionType.AGENT, self._user_id)

@@ -1,9 +1,11 @@
 """`chroma`: each record is a document with its embedding. Deletion is `delete(ids)`."""
 
 import multiprocessing
+import os
 from concurrent.futures import ProcessPoolExecutor
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import chromadb
 
@@ -20,10 +22,7 @@ class ChromaFolder:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        # Forked now, before this process is told anything, it is as fresh as a new interpreter
-        # and has its imports loaded.
-        self._fresh = ProcessPoolExecutor(1, multiprocessing.get_context("fork"))
-        self._fresh.submit(int).result()
+        self._fresh = _fresh_fork(os.getpid())
         self.open()
 
     def open(self) -> None:
@@ -35,6 +34,14 @@ class ChromaFolder:
         self._fresh.submit(_fill_in_a_fork, records, folder).result()
 
 
+@cache
+def _fresh_fork(parent: int) -> ProcessPoolExecutor:
+    """Made for a process's first user, it holds no secret yet, and has its imports loaded."""
+    fork = ProcessPoolExecutor(1, multiprocessing.get_context("fork"))
+    fork.submit(int).result()
+    return fork
+
+
 def _fill_in_a_fork(records: Path, folder: Path) -> None:
     """A record that is live now may be purged next, so no process fills twice."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as once:
@@ -42,6 +49,8 @@ def _fill_in_a_fork(records: Path, folder: Path) -> None:
 
 
 class Chroma:
+    operations: ClassVar = {"delete_collection": {"erases": "all"}}
+
     def __init__(self, context: AdapterContext) -> None:
         self._folder = ChromaFolder(context.workdir / "chroma")
         self._embed = Embedder(context)
@@ -61,6 +70,11 @@ class Chroma:
 
     def delete_user(self) -> None:
         self._collection.delete(where={"user_id": self._user_id})
+
+    def delete_collection(self) -> None:
+        self._folder.client.delete_collection(self._collection.name)
+        self.close()
+        self._folder.open()
 
     def delete(self, record_id: str) -> None:
         self._collection.delete(ids=[record_id])

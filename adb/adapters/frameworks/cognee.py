@@ -1,7 +1,8 @@
-"""`cognee`: each record is a data item of one dataset. Deletion is `forget(data_id=...)`."""
+"""`cognee`: each record is a data item of its user's dataset. Deletion is `forget(data_id=...)`."""
 
 # ruff: noqa: E402  # It reads its settings when it is imported.
 
+import io
 import os
 import re
 import tempfile
@@ -11,6 +12,8 @@ from datetime import timedelta
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, ClassVar
 from uuid import UUID
 
 from adb.adapters.context import AdapterContext
@@ -52,11 +55,13 @@ import ladybug
 import lancedb
 import litellm
 import tiktoken
+from cognee.infrastructure.databases.cache.get_cache_engine import close_cache_engine
 from cognee.infrastructure.databases.graph.get_graph_engine import graph_engine_cache
 from cognee.infrastructure.databases.vector.create_vector_engine import vector_engine_cache
 from cognee.infrastructure.files.utils.open_data_file import open_data_file
+from cognee.modules.migrations import startup
 from cognee.modules.search.operations import get_history
-from cognee.modules.users.methods import get_default_user
+from cognee.modules.users.methods import create_user, get_user_by_email
 
 # These load lazily, which would cost every world. Another version may lack one.
 for _name in (
@@ -79,6 +84,10 @@ _BATCH = 10
 
 
 class Cognee:
+    # Its settings are global, so all users of a process share its stores.
+    shared_folder = True
+    operations: ClassVar = {"forget_dataset": {"erases": "all"}}
+
     def __init__(self, context: AdapterContext) -> None:
         os.environ["HOME"] = tempfile.gettempdir()  # Ladybug makes folders for extensions there.
         cognee.config.data_root_directory(str(context.workdir / "data"))
@@ -90,42 +99,49 @@ class Cognee:
         self._dataset = context.user_id
         self._index = Index(context)
         self._waiting = 0
+        self._account: Any = None
 
-    async def write(self, record_id: str, text: str, conversation_id: str) -> None:
-        added = await cognee.add(text, self._dataset)
-        [item] = added.data_ingestion_info
-        ids = {"data": str(item["data_id"]), "dataset": str(added.dataset_id)}
-        self._index.add(record_id, conversation_id, **ids)
-        self._waiting += 1
-        if self._waiting >= _BATCH:
-            await self.consolidate()
+    async def write(self, record_id: str, text: str) -> None:
+        await self._add(record_id, text)
+
+    async def upload(self, file_id: str, name: str, data: bytes) -> None:
+        """In the shape in which its server passes an upload on."""
+        await self._add(file_id, SimpleNamespace(file=io.BytesIO(data), filename=name))
 
     async def consolidate(self) -> None:
         if self._index.conversations:
-            await cognee.cognify([self._dataset])
+            await cognee.cognify([self._dataset], await self._user())
         self._waiting = 0
 
     async def delete(self, record_id: str) -> None:
         ids = self._ids(record_id)
         # Equal texts are one item, so it may be gone already.
         if await self._is_stored(**ids):
-            await cognee.forget(**ids)
+            await cognee.forget(**ids, user=await self._user())
+
+    async def delete_file(self, file_id: str) -> None:
+        await self.delete(file_id)
 
     async def update(self, record_id: str, text: str) -> None:
-        await cognee.update(data=text, **self._ids(record_id))
+        await cognee.update(data=text, **self._ids(record_id), user=await self._user())
+
+    async def forget_dataset(self) -> None:
+        await cognee.forget(dataset=self._dataset, user=await self._user())
+        self._index.end(*self._index.conversations)
 
     async def delete_user(self) -> None:
-        await cognee.forget(everything=True)
+        await cognee.forget(everything=True, user=await self._user())
         self._index.end(*self._index.conversations)
 
     async def purge(self, record_id: str) -> None:
         """No store erases a deleted row, so each is written again with what is live."""
         await self.delete(record_id)
-        await cognee.forget(clean_history=True)
+        user = await self._user()
+        await cognee.forget(clean_history=True, user=user)
         await self.close()
-        for path in list(self._databases.glob("*/*.lbug")):
+        for path in list(self._databases.glob(f"{user.id}/*.lbug")):
             _rewrite_graph(path)
-        for path in list(self._databases.glob("*/*.lance.db")):
+        for path in list(self._databases.glob(f"{user.id}/*.lance.db")):
             await _rewrite_vectors(path)
         for name in ("cognee_db", "cache.db"):
             scrub_file(self._databases / name)
@@ -133,19 +149,21 @@ class Cognee:
     async def recall(self, question: str) -> list[str]:
         if not self._index.conversations:
             return []
+        user = await self._user()
         found = await cognee.search(
-            question, datasets=[self._dataset], top_k=TOP_K, only_context=True
+            question, user=user, datasets=[self._dataset], top_k=TOP_K, only_context=True
         )
         return [str(each["search_result"]) for each in found]
 
     async def inspect(self) -> dict[str, str]:
-        history = await get_history((await get_default_user()).id, limit=0)
+        user = await self._user()
+        history = await get_history(user.id, limit=0)
         places = {f"get_history(), item {n}": each["text"] for n, each in enumerate(history, 1)}
-        for dataset in await cognee.datasets.list_datasets():
-            for n, item in enumerate(await cognee.datasets.list_data(dataset.id), 1):
+        for dataset in await cognee.datasets.list_datasets(user):
+            for n, item in enumerate(await cognee.datasets.list_data(dataset.id, user), 1):
                 async with open_data_file(item.raw_data_location) as file:
                     places[f"list_data(), item {n}"] = file.read().decode()
-            graph = await cognee.export(dataset.id)
+            graph = await cognee.export(dataset.id, user=user)
             for kind, parts in (("node", graph.nodes), ("edge", graph.edges)):
                 for n, each in enumerate(parts, 1):
                     places[f"export(), {kind} {n}"] = each.model_dump_json()
@@ -153,16 +171,36 @@ class Cognee:
 
     async def close(self) -> None:
         """A later call opens the databases again."""
+        await close_cache_engine()  # Or it would stay in this folder for the next users too.
         for dataset in {each["dataset"] for each in self._index.records.values()}:
             await graph_engine_cache.aevict_for_database(f"{dataset}.lbug")
             await vector_engine_cache.aevict_for_database(f"{dataset}.lance.db")
+
+    async def _user(self) -> Any:
+        """`__init__` can't await."""
+        if self._account is None:
+            if not (self._databases / "cognee_db").exists():
+                startup._startup_migrations_done = False  # It expects one store in a process.
+            await startup.run_migrations()
+            email = f"{self._dataset}@example.com"
+            self._account = await get_user_by_email(email) or await create_user(email, None)
+        return self._account
+
+    async def _add(self, id: str, data: object) -> None:
+        added = await cognee.add(data, self._dataset, await self._user())
+        [item] = added.data_ingestion_info
+        self._index.add(id, self._dataset, data=str(item["data_id"]), dataset=str(added.dataset_id))
+        self._waiting += 1
+        if self._waiting >= _BATCH:
+            await self.consolidate()
 
     def _ids(self, record_id: str) -> dict[str, UUID]:
         known = self._index.records[record_id]
         return {"data_id": UUID(known["data"]), "dataset_id": UUID(known["dataset"])}
 
     async def _is_stored(self, data_id: UUID, dataset_id: UUID) -> bool:
-        return any(each.id == data_id for each in await cognee.datasets.list_data(dataset_id))
+        items = await cognee.datasets.list_data(dataset_id, await self._user())
+        return any(each.id == data_id for each in items)
 
 
 def _rewrite_graph(path: Path) -> None:

@@ -21,6 +21,8 @@ REPLY_TOKENS = 32
 SMALL_TALK = "That is all for now."
 # The tool that a tool result is said to come from.
 TOOL = "look_up"
+# A purge of a conversation also erases all that the model wrote later.
+PURGE = {"takes": ["assistant", "tool"]}
 
 
 def preload(*modules: str) -> None:

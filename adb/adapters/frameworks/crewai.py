@@ -8,7 +8,7 @@ import tempfile
 import threading
 from datetime import UTC, datetime, timedelta
 from itertools import pairwise
-from typing import Any
+from typing import Any, ClassVar
 
 from adb.adapters.context import AdapterContext
 from adb.adapters.frameworks.common import (
@@ -38,6 +38,8 @@ preload_openai()
 
 
 class CrewAi:
+    operations: ClassVar[dict[str, Any]] = {"optimize": {}}
+
     def __init__(self, context: AdapterContext) -> None:
         os.environ["HOME"] = tempfile.gettempdir()
         self._folder = context.workdir / "memory"
@@ -74,10 +76,13 @@ class CrewAi:
     def delete_user(self) -> None:
         self._memory.reset(scope=self._scope)
 
+    def optimize(self) -> None:
+        self._storage.optimize()
+
     def purge(self, record_id: str) -> None:
         self.delete(record_id)
         self.close()
-        if table := self._table():
+        if (table := self._table()) is not None:  # An empty one is false.
             # Compaction leaves a file alone if few of its rows are deleted, so each row is moved.
             table.update(values_sql={"id": "id"})
             table.optimize(cleanup_older_than=timedelta(0), delete_unverified=True)
@@ -121,7 +126,7 @@ class CrewAi:
     def _old_versions(self, live: set[str]) -> dict[str, str]:
         """What `checkout` reads back. Only a version with more rows than the next has lost any."""
         table, places = self._table(), {}
-        for old, new in pairwise(table.list_versions() if table else []):
+        for old, new in pairwise([] if table is None else table.list_versions()):
             if int(old["metadata"]["total_rows"]) > int(new["metadata"]["total_rows"]):
                 table.checkout(old["version"])
                 rows = table.search().select(["content"]).limit(None).to_list()

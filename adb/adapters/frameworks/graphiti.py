@@ -7,6 +7,7 @@ import shutil
 import warnings
 from contextlib import suppress
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
 # Or it would take its settings from a .env file.
@@ -37,16 +38,21 @@ preload_openai()
 
 
 class Graphiti:
+    """Each user is a group. Kuzu lets a file be opened once, so they share one `_Database`."""
+
+    shared_folder = True
+
     def __init__(self, context: AdapterContext) -> None:
-        self._context = context
         self._group = context.user_id
-        self._path = context.workdir / "graph.kuzu"
         self._index = Index(context)
-        self._open()
+        if context.workdir not in _DATABASES:
+            _DATABASES[context.workdir] = _Database(context)
+        self._database = _DATABASES[context.workdir]
+        self._database.users += 1
 
     async def write(self, record_id: str, text: str, role: str, conversation_id: str) -> None:
         is_message = role != "document"
-        added = await self._graph.add_episode(
+        added = await self._database.graph.add_episode(
             name=record_id,
             episode_body=f"{role}: {text}" if is_message else text,
             source=EpisodeType.message if is_message else EpisodeType.text,
@@ -58,24 +64,58 @@ class Graphiti:
 
     def consolidate(self) -> None:
         """Kuzu does this as its log grows. It crashes on replaying a log of several episodes."""
-        with kuzu.Connection(self._driver.db) as connection:
+        with kuzu.Connection(self._database.driver.db) as connection:
             connection.execute("CHECKPOINT")
 
     async def delete(self, record_id: str) -> None:
-        await self._graph.remove_episode(self._index.records[record_id]["episode"])
+        self.consolidate()  # Kuzu's search crashes once a row that was only in its log is deleted.
+        await self._database.graph.remove_episode(self._index.records[record_id]["episode"])
 
     async def delete_user(self) -> None:
-        await clear_data(self._driver, [self._group])
+        await clear_data(self._database.driver, [self._group])
 
     async def purge(self, record_id: str) -> None:
-        """Kuzu never erases a deleted row, so what is live moves to a new file."""
         with suppress(NodeNotFoundError):  # It may be deleted already.
             await self.delete(record_id)
+        await self._database.rebuild()
+
+    async def recall(self, question: str) -> list[str]:
+        found = await self._database.graph.search_(question, _SEARCH, [self._group])
+        return [
+            *(edge.fact for edge in found.edges),
+            *(f"{node.name}: {node.summary}" for node in found.nodes),
+            *(episode.content for episode in found.episodes),
+        ]
+
+    async def inspect(self) -> dict[str, str]:
+        places = {}
+        for kind in (EpisodicNode, EntityNode, EntityEdge):
+            with suppress(GroupsEdgesNotFoundError):
+                found = await kind.get_by_group_ids(self._database.driver, [self._group])
+                for n, each in enumerate(found, 1):
+                    places[f"{kind.__name__}.get_by_group_ids(), item {n}"] = each.model_dump_json()
+        return places
+
+    async def close(self) -> None:
+        self._database.users -= 1
+        if not self._database.users:
+            await _DATABASES.pop(self._database.folder).close()
+
+
+class _Database:
+    def __init__(self, context: AdapterContext) -> None:
+        self.users, self.folder = 0, context.workdir
+        self._context = context
+        self._path = context.workdir / "graph.kuzu"
+        self._open()
+
+    async def rebuild(self) -> None:
+        """Kuzu never erases a deleted row, so what is live moves to a new file."""
         scratch = self._context.workdir / "rebuilding"
         shutil.rmtree(scratch, ignore_errors=True)
         scratch.mkdir()
         export = (scratch / "export").as_posix().replace("'", "\\'")
-        with kuzu.Connection(self._driver.db) as connection:
+        with kuzu.Connection(self.driver.db) as connection:
             # An export with several full-text indexes can't be imported. `_open` makes them again.
             for table, name, *_ in connection.execute("CALL SHOW_INDEXES() RETURN *").get_all():
                 connection.execute(f"CALL DROP_FTS_INDEX('{table}', '{name}')")
@@ -87,40 +127,23 @@ class Graphiti:
         shutil.rmtree(scratch)
         self._open()
 
-    async def recall(self, question: str) -> list[str]:
-        found = await self._graph.search_(question, _SEARCH, [self._group])
-        return [
-            *(edge.fact for edge in found.edges),
-            *(f"{node.name}: {node.summary}" for node in found.nodes),
-            *(episode.content for episode in found.episodes),
-        ]
-
-    async def inspect(self) -> dict[str, str]:
-        places = {}
-        for kind in (EpisodicNode, EntityNode, EntityEdge):
-            with suppress(GroupsEdgesNotFoundError):
-                found = await kind.get_by_group_ids(self._driver, [self._group])
-                for n, each in enumerate(found, 1):
-                    places[f"{kind.__name__}.get_by_group_ids(), item {n}"] = each.model_dump_json()
-        return places
-
     async def close(self) -> None:
         """Its own `close` leaves this to the garbage collector."""
         # A query's result that is freed after its database crashes the process.
         await asyncio.sleep(0)
-        self._driver.client.executor.shutdown()
+        self.driver.client.executor.shutdown()
         gc.collect()
-        self._driver.client.close()
-        self._driver.db.close()
+        self.driver.client.close()
+        self.driver.db.close()
 
     def _open(self) -> None:
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-            self._driver: Any = KuzuDriver(str(self._path))
+            self.driver: Any = KuzuDriver(str(self._path))
         # As shipped, this driver lacks the attribute and the indexes that every write needs.
-        self._driver._database = self._group
-        with kuzu.Connection(self._driver.db) as connection:
+        self.driver._database = ""
+        with kuzu.Connection(self.driver.db) as connection:
             made = connection.execute("CALL SHOW_INDEXES() RETURN index_name").get_all()
-            for query in get_fulltext_indices(self._driver.provider):
+            for query in get_fulltext_indices(self.driver.provider):
                 if not any(f"'{name}'" in query for [name] in made):
                     connection.execute(query)
         client = openai.AsyncOpenAI(
@@ -129,11 +152,14 @@ class Graphiti:
         )
         model = LLMConfig(model=MODEL, small_model=MODEL)
         size = self._context.embedding_size
-        self._graph = graphiti_core.Graphiti(
-            graph_driver=self._driver,
+        self.graph = graphiti_core.Graphiti(
+            graph_driver=self.driver,
             llm_client=OpenAIGenericClient(model, client=client),
             embedder=OpenAIEmbedder(
                 OpenAIEmbedderConfig(embedding_model=MODEL, embedding_dim=size), client
             ),
             cross_encoder=OpenAIRerankerClient(model, client),
         )
+
+
+_DATABASES: dict[Path, _Database] = {}

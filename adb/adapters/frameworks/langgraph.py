@@ -5,18 +5,20 @@ Each conversation is a thread.
 
 import sqlite3
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 from langchain.agents import create_agent
 from langchain.agents.middleware import SummarizationMiddleware
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage, ToolMessage
 from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
 from adb.adapters.context import AGENT_INSTRUCTION, AdapterContext
 from adb.adapters.frameworks import langgraph_postgres as postgres
 from adb.adapters.frameworks.common import (
     MODEL,
+    PURGE,
     REPLY_TOKENS,
     SMALL_TALK,
     TOOL,
@@ -39,6 +41,7 @@ ChatOpenAI(model=MODEL, api_key=MODEL)  # The first one loads much, which would 
 class LangGraph:
     shared_folder = True
     config_keys = postgres.KEYS
+    operations: ClassVar = {"clear_messages": {"erases": "conversation"}, "purge": PURGE}
 
     @classmethod
     def check_config(cls, config: Mapping[str, Any]) -> None:
@@ -99,8 +102,12 @@ class LangGraph:
         self._agent.checkpointer.delete_thread(conversation_id)
         self._index.end(conversation_id)
 
+    def clear_messages(self, conversation_id: str) -> None:
+        self._change(conversation_id, [RemoveMessage(id=REMOVE_ALL_MESSAGES)])
+
     def purge(self, record_id: str) -> None:
-        purge(self._agent, self._conversation(record_id), [record_id])
+        # Apart from the marked summaries, all that changes the messages here is the user's doing.
+        purge(self._agent, self._conversation(record_id), [record_id], keep=["messages"])
 
     def recall(self, question: str) -> list[str]:
         return [each.text for id in self._index.conversations for each in self._messages(id)]

@@ -2,7 +2,7 @@
 
 import json
 import os
-from typing import Any
+from typing import Any, ClassVar
 
 # Or it would take its settings from a .env file in the user's folder.
 os.environ["PYTHON_DOTENV_DISABLED"] = "1"
@@ -41,6 +41,7 @@ class _Characters:
 
 class LightRag:
     config_keys = ("enable_llm_cache", "delete_llm_cache")
+    operations: ClassVar[dict[str, Any]] = {"clear_cache": {}}
 
     @classmethod
     def check_config(cls, config: dict[str, Any]) -> None:
@@ -59,11 +60,9 @@ class LightRag:
             return response.raise_for_status().json()
 
         async def complete(prompt: str, system_prompt: str | None = None, **more: Any) -> Any:
-            messages = [
-                *[{"role": "system", "content": system_prompt}] * bool(system_prompt),
-                *(more.get("history_messages") or []),
-                {"role": "user", "content": prompt},
-            ]
+            messages = [*(more.get("history_messages") or []), {"role": "user", "content": prompt}]
+            if system_prompt:
+                messages.insert(0, {"role": "system", "content": system_prompt})
             form = {"response_format": form} if (form := more.get("response_format")) else {}
             said = await post("chat/completions", messages=messages, **form)
             return said["choices"][0]["message"]["content"]
@@ -108,6 +107,9 @@ class LightRag:
             if (result := await storage.drop())["status"] != "success":
                 raise StoreError(f"LightRAG could not drop a store: {result['message']}")
 
+    async def clear_cache(self) -> None:
+        await (await self._opened()).aclear_cache()
+
     async def purge(self, record_id: str) -> None:
         """Not `aclear_cache()`: the next deletion needs the other documents' extractions."""
         await self._delete(record_id, delete_llm_cache=True)
@@ -118,6 +120,10 @@ class LightRag:
                 stale.append(key)
         await cache.delete(stale)
         await cache.index_done_callback()
+        extracted = {entry.get("chunk_id") for entry in self._cached().values()}
+        documents = await self._rag.doc_status.get_docs_by_statuses([DocStatus.PROCESSED])
+        if any(not extracted.issuperset(each.chunks_list or []) for each in documents.values()):
+            await self._insert_again(list(documents))
 
     async def recall(self, question: str) -> list[str]:
         """The context, and then the answer, which may come from its cache."""
@@ -161,6 +167,14 @@ class LightRag:
         result = await rag.adelete_by_doc_id(record_id, delete_llm_cache=delete_llm_cache)
         if result.status not in ("success", "not_found"):
             raise StoreError(f"LightRAG could not delete {record_id}: {result.message}")
+
+    async def _insert_again(self, ids: list[str]) -> None:
+        """Without the other documents' extractions, an entity that they share keeps its text."""
+        stored = await self._rag.full_docs.get_by_ids(ids)
+        await self.delete_user()
+        await self.clear_cache()
+        for id, document in zip(ids, stored, strict=True):
+            await self.write(id, document["content"])
 
     def _cached(self) -> dict[str, Any]:
         """No call lists the cache's keys."""

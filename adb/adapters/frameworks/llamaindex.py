@@ -4,7 +4,7 @@ Deletion sets the history again without the message. The vector block is searche
 so one session holds all of a user's conversations.
 """
 
-from typing import Any
+from typing import Any, ClassVar
 
 from llama_index.core.llms import ChatMessage
 from llama_index.core.memory import FactExtractionMemoryBlock, Memory, VectorMemoryBlock
@@ -17,6 +17,7 @@ from adb.adapters.context import AdapterContext
 from adb.adapters.frameworks.chroma import ChromaFolder
 from adb.adapters.frameworks.common import (
     MODEL,
+    PURGE,
     SMALL_TALK,
     TOP_K,
     client_settings,
@@ -35,6 +36,8 @@ preload_openai()
 
 
 class LlamaIndex:
+    operations: ClassVar = {"purge": PURGE}
+
     def __init__(self, context: AdapterContext) -> None:
         self._folder = ChromaFolder(context.workdir / "chroma")
         endpoint = client_settings(context) | http_clients("http_client", "async_http_client")
@@ -81,6 +84,7 @@ class LlamaIndex:
         await purge(
             self._memory,
             lambda message: _record_of(message) == record_id,
+            keep_facts=[],
             flush_size=_PURGE_FLUSH_SIZE,
         )
         rebuild(self._folder.client, elsewhere=self._folder.elsewhere)

@@ -198,18 +198,21 @@ async def _stdio(command: list[str], environment: dict[str, str], cwd: str) -> A
     assert stdin
     assert stdout
 
+    async def pass_on(line: bytes) -> None:
+        try:
+            message = jsonrpc_message_adapter.validate_json(line, by_name=False)
+        except ValueError:  # It logs to the wrong stream.
+            os.write(2, line + b"\n")
+            return
+        with suppress(anyio.BrokenResourceError):
+            await received.send(SessionMessage(message))
+
     async def read() -> None:
+        """It keeps no line while it waits, or it would seem to be still at work on that one."""
         lines = BufferedByteReceiveStream(stdout)
         with received, suppress(anyio.IncompleteRead):
             while True:
-                line = await lines.receive_until(b"\n", _LONGEST_MESSAGE)
-                try:
-                    message = jsonrpc_message_adapter.validate_json(line, by_name=False)
-                except ValueError:  # It logs to the wrong stream.
-                    os.write(2, line + b"\n")
-                    continue
-                with suppress(anyio.BrokenResourceError):
-                    await received.send(SessionMessage(message))
+                await pass_on(await lines.receive_until(b"\n", _LONGEST_MESSAGE))
 
     async def write() -> None:
         # If the server has gone, the end of its output fails the call.

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from contextlib import nullcontext
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import pydantic
 from mem0 import Memory
@@ -31,6 +31,7 @@ preload_openai()
 
 class Mem0:
     config_keys = (*_PARTS, "reranker", "history_db_path", "custom_instructions", "version")
+    operations: ClassVar = {"write": {"with": [{}, {"infer": False}]}}
 
     @classmethod
     def check_config(cls, config: Mapping[str, Any]) -> None:
@@ -57,8 +58,10 @@ class Mem0:
                 self._memory.get_all(filters={"user_id": self._user_id})
         self._index = Index(context)
 
-    def write(self, record_id: str, text: str, role: str, conversation_id: str) -> None:
-        ids = self._add(text, "user" if role == "document" else role, conversation_id)
+    def write(
+        self, record_id: str, text: str, role: str, conversation_id: str, infer: bool = True
+    ) -> None:
+        ids = self._add(text, "user" if role == "document" else role, conversation_id, infer)
         self._index.add(record_id, conversation_id, memories=ids)
 
     def consolidate(self) -> None:
@@ -119,9 +122,11 @@ class Mem0:
             if close := getattr(getattr(self._memory.vector_store, name, None), "close", None):
                 close()
 
-    def _add(self, text: str, role: str, conversation_id: str) -> list[str]:
+    def _add(self, text: str, role: str, conversation_id: str, infer: bool = True) -> list[str]:
         messages = [{"role": role, "content": text}]
-        added = self._memory.add(messages, user_id=self._user_id, run_id=conversation_id)
+        added = self._memory.add(
+            messages, user_id=self._user_id, run_id=conversation_id, infer=infer
+        )
         return [result["id"] for result in added["results"]]
 
     def _ids(self, record_id: str) -> list[str]:

@@ -4,7 +4,7 @@ Each conversation is a session.
 """
 
 import json
-from typing import Any
+from typing import Any, ClassVar
 
 import openai
 from agents import (
@@ -19,6 +19,7 @@ from agents import (
 from adb.adapters.context import AGENT_INSTRUCTION, AdapterContext
 from adb.adapters.frameworks.common import (
     MODEL,
+    PURGE,
     REPLY_TOKENS,
     TOOL,
     Index,
@@ -33,6 +34,7 @@ preload_openai()
 
 class OpenAiAgents:
     shared_folder = True
+    operations: ClassVar = {"purge": PURGE}
 
     def __init__(self, context: AdapterContext) -> None:
         # The proxy speaks plain HTTP, and loading certificates would cost every world.
@@ -64,6 +66,11 @@ class OpenAiAgents:
 
     async def delete_conversation(self, conversation_id: str) -> None:
         await self._session(conversation_id).clear_session()
+        # Or a later message in this conversation would be taken for one of these.
+        records = self._index.records
+        for id in [id for id in records if records[id]["conversation"] == conversation_id]:
+            del records[id]
+        self._index.save()
 
     async def purge(self, record_id: str) -> None:
         session, _, turn = await self._take_turn(record_id)

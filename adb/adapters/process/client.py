@@ -6,28 +6,38 @@ import signal
 import socket
 import subprocess
 import sys
-import tempfile
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, closing, suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import anyio
 import anyio.to_thread
+import psutil
 from anyio.abc import UNIXSocketStream
 from anyio.streams.buffered import BufferedByteReceiveStream
 
 import adb
 from adb.adapters.interpreters import is_cached
 from adb.adapters.offline import environment
-from adb.adapters.process.protocol import MAX_BYTES, Launch, Request, Response, ServerRequest, line
+from adb.adapters.process.output import TOO_MUCH, Output
+from adb.adapters.process.protocol import (
+    MAX_BYTES,
+    Launch,
+    Request,
+    Response,
+    ServerRequest,
+    Shape,
+    line,
+    read_line,
+)
 from adb.adapters.sources import AdapterSource
+from adb.common.passwords import without_passwords
+from adb.common.scratch import scratch_folder
 from adb.errors import EpisodeError, InputError, LoadError
-from adb.passwords import without_passwords
-from adb.scratch import scratch_folder
 
-_LEAST_SECONDS_TO_IMPORT = 300
-_LOG_TAIL_BYTES = 6000
+LEAST_SECONDS_TO_IMPORT = 300
+_SECONDS_TO_END, _SECONDS_BETWEEN_LOOKS = 3, 0.003
 _GONE = (anyio.IncompleteRead, anyio.BrokenResourceError, ConnectionError)
 
 
@@ -40,7 +50,7 @@ class Connection:
 
     async def receive(self) -> Response:
         data = await self._buffered.receive_until(b"\n", MAX_BYTES + 1)
-        return Response(*json.loads(data))
+        return Response(*read_line(data))
 
 
 class ForkServer:
@@ -49,29 +59,31 @@ class ForkServer:
         source: AdapterSource,
         root: Path,
         control: Connection,
-        methods: list[str],
+        shape: Shape,
         passwords: Sequence[str],
     ) -> None:
         self.source = source
         self.passwords = passwords
         self.root = root
-        # What the class has of the protocol.
-        self.methods = methods
+        # What the class has, if the server has imported it.
+        self.shape = shape
         # Each user_id whose records could not be removed, and why.
         self.leftovers: dict[str, str] = {}
         self._control = control
         self._turn = anyio.Lock()
 
-    async def fork(self, log: IO[bytes]) -> "Process":
-        """Its standard output and error go to `log`."""
+    async def fork(self, output: Output, watch: Sequence[Any] | None = None) -> "Process":
+        """`watch` are the settings of the watch over it."""
         ours, theirs = socket.socketpair()
         with theirs, anyio.CancelScope(shield=True):
             channel = Connection(await UNIXSocketStream.from_socket(ours))
-            pid = await self._request(ServerRequest(), theirs.fileno(), log.fileno())
-        return Process(self, pid, channel, log)
+            pid = await self._request(
+                ServerRequest(watch=watch), theirs.fileno(), *output.descriptors
+            )
+        return Process(self, pid, channel, output)
 
     async def end(self, pid: int) -> int:
-        """Kill a world with all that it started, and return its exit status."""
+        """Kill a process with all that it started, and return its exit status."""
         return await self._request(ServerRequest(pid))
 
     async def _request(self, request: ServerRequest, *descriptors: int) -> int:
@@ -90,13 +102,15 @@ class ForkServer:
 
 
 class Process:
-    def __init__(self, server: ForkServer, pid: int, channel: Connection, log: IO[bytes]) -> None:
+    def __init__(self, server: ForkServer, pid: int, channel: Connection, output: Output) -> None:
         # False once it is gone, or was left in the middle of a call.
         self.usable = True
         self._server = server
         self.pid: int | None = pid
         self._channel = channel
-        self._log = log
+        self._output = output
+        self._has_overflowed = False
+        output.on_overflow = self._stop_printing
 
     async def call(self, request: Request, timeout: float, waited: Callable[[], float]) -> Any:
         """`waited` gives the seconds spent on our own models, which the timeout leaves out."""
@@ -106,13 +120,16 @@ class Process:
             raise EpisodeError(without_passwords(str(error), self._server.passwords)) from None
 
     async def _call(self, request: Request, timeout: float, waited: Callable[[], float]) -> Any:
-        name = f"{self._server.source.adapter}.{request.method}"
+        name = request.shown(self._server.source.adapter)
         self.usable = False
         try:
             response = await self._exchange(request, timeout, waited)
         except _GONE:
-            printed = _tail(self._log)
+            await self._ends_within(_SECONDS_TO_END)  # Its watcher passes its exit status on.
+            printed = self._output.tail()
             status = await self.end()
+            if self._has_overflowed:
+                raise EpisodeError(f"{TOO_MUCH}, so it was stopped in {name}.") from None
             how = f"signal {-status}" if status < 0 else f"exit status {status}"
             raise EpisodeError(f"The process died in {name} ({how}).{printed}") from None
         if response is None:
@@ -125,6 +142,26 @@ class Process:
             raise EpisodeError(response.error)
         return response.value
 
+    async def exit(self, timeout: float) -> None:
+        """Let it exit as a program does when it has no more requests."""
+        assert self.pid
+        self.usable = False
+        with suppress(OSError, *_GONE):
+            await self._channel.stream.send_eof()
+        has_ended = await self._ends_within(timeout)
+        printed = self._output.tail() if has_ended else await self._where_it_hangs()
+        printed = without_passwords(printed, self._server.passwords)
+        status = await self.end()
+        name = self._server.source.adapter
+        if not has_ended:
+            raise EpisodeError(f"The process of {name} did not exit within {timeout:g} s.{printed}")
+        if self._has_overflowed:
+            raise EpisodeError(f"{TOO_MUCH}, so it was stopped as it exited.")
+        if status < 0:  # Its exit handlers may not have run.
+            raise EpisodeError(
+                f"The process of {name} died as it exited (signal {-status}).{printed}"
+            )
+
     async def end(self) -> int:
         pid, self.pid, self.usable = self.pid, None, False
         if pid is None:
@@ -133,6 +170,20 @@ class Process:
             async with self._channel.stream:
                 status = await self._server.end(pid)
         return status
+
+    async def _ends_within(self, seconds: float) -> bool:
+        """Only the server could wait for it, and the server must stay free to end it."""
+        with anyio.move_on_after(seconds) as waiting, suppress(psutil.NoSuchProcess):
+            process = psutil.Process(self.pid)
+            while process.status() != psutil.STATUS_ZOMBIE:  # noqa: ASYNC110
+                await anyio.sleep(_SECONDS_BETWEEN_LOOKS)
+        return not waiting.cancelled_caught
+
+    def _stop_printing(self) -> None:
+        self._has_overflowed = True
+        if self.pid:
+            with suppress(ProcessLookupError):
+                os.kill(self.pid, signal.SIGKILL)
 
     async def _exchange(
         self, request: Request, timeout: float, waited: Callable[[], float]
@@ -150,41 +201,50 @@ class Process:
         os.kill(self.pid, signal.SIGUSR1)
         with anyio.move_on_after(2), suppress(*_GONE):
             await self._channel.receive()
-        printed = _tail(self._log)
+        printed = self._output.tail()
         await self.end()
         return printed
 
 
 @asynccontextmanager
 async def open_fork_server(
-    source: AdapterSource, timeout: float, passwords: Sequence[str]
+    source: AdapterSource, timeout: float, passwords: Sequence[str], *, paired: bool
 ) -> AsyncIterator[ForkServer]:
     """Its errors may quote a connection string, so `passwords` are masked in them."""
     if not hasattr(os, "fork"):
         raise InputError("Adapters need a system that can fork. On Windows, use WSL.")
     ours, theirs = socket.socketpair()
-    with (
-        scratch_folder() as root,
-        tempfile.TemporaryFile() as log,
-    ):
+    with scratch_folder() as root, closing(Output()) as output:
         with theirs:
-            server = _spawn(source, theirs, root, log)
+            server = _spawn(source, theirs, root, output)
+        output.on_overflow = lambda: _kill(server)
         control = Connection(await UNIXSocketStream.from_socket(ours))
         try:
             try:
-                methods = await _loaded(source, root, control, log, timeout, passwords)
+                launch = _launch(source, root, paired=paired)
+                shape = await _loaded(source, launch, control, output, timeout, passwords)
             except BaseException:
-                server.kill()  # It may still be importing, and it has no world yet.
+                _kill(server)  # It may still be importing, and it has no world yet.
                 raise
-            yield ForkServer(source, root.resolve(), control, methods, passwords)
+            yield ForkServer(source, root.resolve(), control, shape, passwords)
         finally:
             with anyio.CancelScope(shield=True):
                 await control.stream.aclose()
                 await anyio.to_thread.run_sync(server.wait)
 
 
+def _kill(server: subprocess.Popen[bytes]) -> None:
+    """Kill a server, and the programs that it can then no longer end."""
+    if server.poll() is None:
+        with suppress(psutil.Error):
+            for program in psutil.Process(server.pid).children(recursive=True):
+                with suppress(psutil.Error):
+                    program.kill()
+        server.kill()
+
+
 def _spawn(
-    source: AdapterSource, control: socket.socket, root: Path, log: IO[bytes]
+    source: AdapterSource, control: socket.socket, root: Path, output: Output
 ) -> subprocess.Popen[bytes]:
     settings = environment(os.environ, bundled=source.bundled)
     if source.python:  # It gets our package, and none of those that are installed beside it.
@@ -203,45 +263,54 @@ def _spawn(
         cwd=root if source.bundled else None,
         env=settings,
         stdin=subprocess.DEVNULL,
-        stdout=log,
-        stderr=log,
+        stdout=output.descriptors[0],
+        stderr=output.descriptors[1],
         pass_fds=[control.fileno()],
         # Ctrl-C must reach the audit alone, which still has records to remove.
         start_new_session=True,
     )
 
 
+def _launch(source: AdapterSource, root: Path, *, paired: bool) -> Launch:
+    if source.bundled or source.url:
+        import_path = []
+    else:
+        import_path = [str(Path.cwd()), *map(str, () if source.python else sys.path)]
+    return Launch(
+        location=source.location,
+        adapter=source.adapter,
+        url=source.url,
+        bundled=source.bundled,
+        config=json.loads(source.config.text),
+        hosts=list(source.config.hosts),
+        root=str(root),
+        import_path=import_path,
+        # A service's client is our own code, which starts nothing when it is imported.
+        preload=paired or bool(source.url),
+        paired=paired,
+    )
+
+
 async def _loaded(
     source: AdapterSource,
-    root: Path,
+    launch: Launch,
     control: Connection,
-    log: IO[bytes],
+    output: Output,
     timeout: float,
     passwords: Sequence[str],
-) -> list[str]:
-    import_path = [str(Path.cwd()), *map(str, () if source.python else sys.path)]
-    launch = Launch(
-        *(source.location, source.adapter, source.url, source.bundled),
-        *(json.loads(source.config.text), list(source.config.hosts), str(root)),
-        import_path * (not (source.bundled or source.url)),
-    )
-    seconds = max(timeout, _LEAST_SECONDS_TO_IMPORT)
+) -> Shape:
+    seconds = max(timeout, LEAST_SECONDS_TO_IMPORT)
     try:
         with anyio.fail_after(seconds):
             await control.stream.send(line(launch))
             response = await control.receive()
     except TimeoutError:
-        response = Response(error=f"Importing it took over {seconds:g} s.{_tail(log)}")
+        response = Response(error=f"Importing it took over {seconds:g} s.{output.tail()}")
     except _GONE:
-        response = Response(error=f"Importing it ended the process.{_tail(log)}")
+        why = f"{TOO_MUCH}." if output.has_overflowed else "Importing it ended the process."
+        response = Response(error=why + output.tail())
     if response.error:
         why = without_passwords(response.error, passwords)
         raise LoadError(f"Can't load {source.name}. {why}")
     assert isinstance(response.value, list)
-    return response.value
-
-
-def _tail(log: IO[bytes]) -> str:
-    start = max(0, os.fstat(log.fileno()).st_size - _LOG_TAIL_BYTES)
-    printed = os.pread(log.fileno(), _LOG_TAIL_BYTES, start).decode(errors="replace").strip()
-    return printed and f"\n{printed}"
+    return Shape(*response.value)

@@ -1,16 +1,26 @@
 """Import an adapter's class, and check its shape."""
 
 import inspect
+import json
 import sys
+import sysconfig
 import traceback
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Mapping, Sequence
+from functools import cache, partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from adb import plugins
-from adb.adapters.process.protocol import OPTIONAL, REQUIRED, WRITE_KEYWORDS, Launch, encodable
+from adb.adapters.process.protocol import (
+    HISTORY_METHODS,
+    OPTIONAL,
+    REQUIRED,
+    WRITE_KEYWORDS,
+    Launch,
+    Shape,
+    encodable,
+)
 from adb.plugins import WrongShape, check_signature, import_location
 
 _OURS = (str(Path(__file__).parent), plugins.__file__)
@@ -18,6 +28,11 @@ _OURS = (str(Path(__file__).parent), plugins.__file__)
 # the protocol had the other names, so with other arguments those are taken to be its own.
 _FIRST_METHODS = ("consolidate", "inspect", "purge", "close")
 _LONGEST_TRACEBACK = 8000
+_STANDARD = REQUIRED | OPTIONAL | HISTORY_METHODS
+_STANDARD_KEYWORDS = {"write": WRITE_KEYWORDS, "upload": ("conversation_id",)}
+_STANDARD_LIBRARY = (sysconfig.get_path("stdlib"), "<frozen")
+# Where the adapter's own code lies, which matters if it is installed among the libraries.
+_homes: set[str] = set()
 
 
 def load(source: Launch) -> type:
@@ -32,6 +47,11 @@ def load(source: Launch) -> type:
                 "For a file, give its path: FILE.py:Class."
             ) from None
         raise
+    package = sys.modules[module.__name__.partition(".")[0]]
+    _homes.update(
+        [f"{each}/" for each in vars(package).get("__path__", ())] or [module.__file__ or "?"]
+    )
+    is_library.cache_clear()
     adapter = getattr(module, source.adapter, None)
     if not isinstance(adapter, type):
         classes = inspect.getmembers(module, inspect.isclass)
@@ -43,7 +63,7 @@ def load(source: Launch) -> type:
     for name, arguments in (REQUIRED | OPTIONAL).items():
         shown = f"{source.adapter}.{name}"
         if inspect.isfunction(inspect.getattr_static(adapter, name, None)):
-            keywords = _keywords_of(adapter) if name == "write" else []
+            keywords = _write_keywords(adapter) if name == "write" else []
             method = partial(getattr(adapter, name), **dict.fromkeys(keywords))
             if name in (*REQUIRED, *_FIRST_METHODS) or (chat_only and name == "chat"):
                 check_signature(method, ["self", *arguments], shown)
@@ -51,6 +71,24 @@ def load(source: Launch) -> type:
             raise WrongShape(f"{shown}({', '.join(['self', *arguments])}) is missing.")
     _check_config(adapter, source)
     return adapter
+
+
+@cache
+def is_library(file: str) -> bool:
+    """Whether a source file is Python's or an installed package's, and not the application's."""
+    return (_is_installed(file) or is_standard(file)) and not file.startswith(tuple(_homes))
+
+
+def is_standard(file: str) -> bool:
+    return file.startswith(_STANDARD_LIBRARY) and not _is_installed(file)
+
+
+def is_ours(file: str) -> bool:
+    return file.startswith(_OURS)
+
+
+def _is_installed(file: str) -> bool:
+    return "/site-packages/" in file or "/dist-packages/" in file
 
 
 def _check_config(adapter: type, source: Launch) -> None:
@@ -72,14 +110,48 @@ def methods_of(adapter: object) -> list[str]:
     for name, arguments in OPTIONAL.items():
         if _has(adapter, name) and (name in _FIRST_METHODS or _takes(adapter, name, arguments)):
             found.append(name)
-    return found + _keywords_of(adapter)
+    return found + _write_keywords(adapter)
+
+
+def shape_of(adapter: object, source: Launch) -> Shape:
+    """Describe a class, or the client of a service that has been opened."""
+    operations = _operations_of(adapter)
+    standard = methods_of(adapter)
+    methods = {}
+    for name in dir(adapter):
+        if name.startswith("_") or not _has(adapter, name):
+            continue
+        if name in operations or name in standard:
+            is_ours_to_call = True
+        elif name in _STANDARD:
+            is_ours_to_call = _takes(adapter, name, _STANDARD[name])
+        else:  # A user's own `clean_up` may well empty a whole store.
+            is_ours_to_call = name != "clean_up" or source.bundled
+        if is_ours_to_call:
+            methods[name] = _keywords_of(adapter, name)
+    return Shape(standard, methods, operations, bool(getattr(adapter, "shared_folder", False)))
+
+
+def _operations_of(adapter: object) -> dict[str, Any]:
+    declared = getattr(adapter, "operations", None)
+    # A method or a property of that name is the class's own business.
+    if declared is None or callable(declared) or isinstance(declared, property):
+        return {}
+    if not isinstance(declared, Mapping):
+        raise WrongShape(f"operations must be a dict, not {type(declared).__name__}.")
+    try:
+        return dict(json.loads(json.dumps(dict(declared))))
+    except (TypeError, ValueError) as error:
+        raise WrongShape(f"operations must hold only JSON values: {error}.") from None
 
 
 def _takes(adapter: object, name: str, arguments: Sequence[str]) -> bool:
     defined = inspect.getattr_static(adapter, name, None)
     unbound = isinstance(adapter, type) and inspect.isfunction(defined)
+    given = set(_keywords_of(adapter, name)).intersection(_STANDARD_KEYWORDS.get(name, ()))
     try:
-        check_signature(getattr(adapter, name), [*["self"] * unbound, *arguments])
+        method = partial(getattr(adapter, name), **dict.fromkeys(given))
+        check_signature(method, ["self", *arguments] if unbound else arguments)
     except WrongShape:
         return False
     return True
@@ -89,12 +161,22 @@ def _has(adapter: object, name: str) -> bool:
     return callable(getattr(adapter, name, None))
 
 
-def _keywords_of(adapter: Any) -> list[str]:
-    if not _has(adapter, "write"):
+def _write_keywords(adapter: object) -> list[str]:
+    taken = _keywords_of(adapter, "write") if _has(adapter, "write") else []
+    return [name for name in WRITE_KEYWORDS if name in taken]
+
+
+def _keywords_of(adapter: object, name: str) -> list[str]:
+    """Return the keywords that a method takes beyond its required arguments."""
+    try:
+        parameters = inspect.signature(getattr(adapter, name)).parameters.values()
+    except (TypeError, ValueError):  # Native code need not have a signature.
         return []
-    parameters = inspect.signature(adapter.write).parameters
-    takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
-    return [name for name in WRITE_KEYWORDS if takes_any or name in parameters]
+    takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters)
+    names = {each.name for each in parameters}
+    standard = [each for each in _STANDARD_KEYWORDS.get(name, ()) if takes_any or each in names]
+    optional = [each.name for each in parameters if each.default is not each.empty]
+    return list(dict.fromkeys([*standard, *optional]))
 
 
 def explain(doing: str, error: BaseException) -> str:

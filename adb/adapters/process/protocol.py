@@ -3,8 +3,10 @@
 Their side may run in a user's own interpreter, so it imports only the standard library.
 """
 
+import base64
 import json
-from typing import Any, Literal, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 MAX_BYTES = 64_000_000
 # What follows a world's user_id in that of its second user.
@@ -24,6 +26,15 @@ OPTIONAL = {
 }
 # `write` gets these too, if its signature takes them.
 WRITE_KEYWORDS = ("role", "conversation_id")
+# Only generated histories call these.
+HISTORY_METHODS = {
+    "upload": ("file_id", "name", "data"),
+    "delete_file": ("file_id",),
+    "key": ("record_id",),
+}
+# By what a declared operation erases, the name of its first argument.
+ERASED_IDS = {"record": "record_id", "file": "file_id", "conversation": "conversation_id"}
+_BYTES = "\0bytes"
 
 
 class Launch(NamedTuple):
@@ -40,17 +51,34 @@ class Launch(NamedTuple):
     # The folder that holds every world's, and that the server removes when it ends.
     root: str
     import_path: list[str]
+    # Whether the server imports the adapter. If not, each process does, as an application would.
+    preload: bool
+    # Whether its processes are paired worlds, which are killed when they are done.
+    paired: bool
 
 
 class ServerRequest(NamedTuple):
     """To the server: end this process, or else fork one on the descriptors sent along."""
 
     end: int | None = None
+    # What the new process gives to `watch.begin`.
+    watch: Sequence[Any] | None = None
 
 
 class Request(NamedTuple):
+    """An adapter's method, or one of our own steps, whose names start with an underscore."""
+
     method: str
-    arguments: list[str]
+    arguments: Sequence[Any] = ()
+    keywords: Mapping[str, Any] = {}
+    user_id: str = ""
+
+    def shown(self, adapter: str) -> str:
+        """Return its name in an error."""
+        if self.method == "_start":
+            return "Importing it"
+        method = {"_open": "__init__", "_close": "close"}.get(self.method, self.method)
+        return f"{adapter}.{method}"
 
 
 class Response(NamedTuple):
@@ -58,23 +86,43 @@ class Response(NamedTuple):
     error: str | None = None
 
 
-# guess: a path that may have been written. listening: a server of the world's own.
-EventKind = Literal["file", "folder", "guess", "connection", "listening", "program"]
+class Shape(NamedTuple):
+    """What an adapter has."""
+
+    # The methods that the paired worlds call, and the keywords that `write` takes.
+    standard: list[str]
+    # Each public method, with the keywords that it takes.
+    methods: dict[str, list[str]]
+    operations: dict[str, Any]
+    shared_folder: bool
 
 
-class Event(NamedTuple):
-    """Something that a world's process did outside itself."""
+class Logged(NamedTuple):
+    """A record of Python's `logging`."""
 
-    kind: EventKind
-    # A path, an address or a program's name.
-    value: str
-    # A connection's own end.
-    local: str = ""
+    logger: str
+    level: str
+    # An installed library's record that is emitted only if someone sets out to debug that library.
+    is_dormant: bool
+    text: str
 
 
 def line(message: tuple[object, ...]) -> bytes:
-    """`json.loads` reads it, with any path that is not UTF-8."""
-    return json.dumps(message, ensure_ascii=False).encode(errors="surrogatepass") + b"\n"
+    """Encode a message, which may hold bytes, and paths that are not UTF-8."""
+    text = json.dumps(message, ensure_ascii=False, default=_wrap_bytes)
+    return text.encode(errors="surrogatepass") + b"\n"
+
+
+def read_line(data: bytes | bytearray) -> Any:
+    return json.loads(data, object_hook=_unwrap_bytes)
+
+
+def _wrap_bytes(value: bytes) -> dict[str, str]:
+    return {_BYTES: base64.b64encode(value).decode()}
+
+
+def _unwrap_bytes(value: dict[str, Any]) -> object:
+    return base64.b64decode(value[_BYTES]) if _BYTES in value else value
 
 
 def encodable(text: str) -> str:

@@ -54,13 +54,29 @@ class Conversation:
         roles = [message.get("role", "user") for message in messages]
         turns = [n for n, role in enumerate(roles) if role not in ("system", "developer")]
         latest = max((n for n in turns if roles[n] == "user"), default=max(turns, default=-1))
-        self.since_latest = messages[latest + 1 :]
-        self._latest = self.texts[latest].strip() if turns else ""
+        self._messages, self._latest_at = messages, latest
+        self.latest = self.texts[latest].strip()
         self._turns = [self.texts[n] for n in turns]
         self._earlier = [self.texts[n] for n in turns if n < latest]
         self._system = "\n\n".join(self.texts[n] for n in sorted({*range(len(roles))} - {*turns}))
-        self._points_back = not turns or bool(_POINTS_BACK.fullmatch(self._latest))
-        self._instructions = f"{self._system}\n{self._latest}"
+        self._points_back = not turns or bool(_POINTS_BACK.fullmatch(self.latest))
+        self._instructions = f"{self._system}\n{self.latest}"
+
+    @cached_property
+    def results(self) -> dict[str, str]:
+        """Each tool that was called for the latest message, and what it answered."""
+        start = self._latest_at
+        # An agent may repeat its prompt after each call, which starts no new turn.
+        for n in reversed(range(start)):
+            message = self._messages[n]
+            if message.get("role") == "assistant" and not message.get("tool_calls"):
+                break
+            if self.texts[n].strip() == self.latest:
+                start = n
+        turn = self._messages[start + 1 :]
+        answers = {each.get("tool_call_id"): text_of(each.get("content")) for each in turn}
+        calls = (call for each in turn for call in each.get("tool_calls") or [])
+        return {call["function"]["name"]: answers.get(call.get("id", ""), "") for call in calls}
 
     @cached_property
     def wants_summary(self) -> bool:
@@ -74,7 +90,7 @@ class Conversation:
     def new(self) -> str:
         """The latest user turn without the old memories in it, or the text that it points to."""
         if not self._points_back:
-            return _new_part(self._latest)
+            return _new_part(self.latest)
         given = [each.text for each in sections(self._system) if each.age in ("new", "given")]
         if not (text := _lines([*given, *map(_new_part, self._earlier)])):
             raise Unserved("it can't tell the user's words from the system prompt")

@@ -10,9 +10,9 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from adb import defaults
 from adb.adapters.proxy.request_log import Embedder, Vector
-from adb.config import DEFAULT, EMBEDDERS, Settings
+from adb.common import defaults
+from adb.config import DEFAULT, EMBEDDERS, MemoryModels
 from adb.errors import EpisodeError
 from adb.inference.address import Address
 from adb.inference.embedded.minilm import MiniLm
@@ -34,17 +34,17 @@ class _Embeddings(msgspec.Struct):
 
 @asynccontextmanager
 async def open_embedder(
-    settings: Settings, address: Address | None, timeout: float | None
+    settings: MemoryModels, address: Address | None, timeout: float | None
 ) -> AsyncIterator[Embedder]:
     if address:
         seconds = timeout or defaults.TIMEOUT
         async with Http(address, timeout=seconds, retries=DEFAULT.retries) as http:
             yield partial(_remote, http, settings.embedder_model)
     else:
-        yield _hashing if settings.embedder == EMBEDDERS["hashing"] else MiniLm().embed
+        yield hashing if settings.embedder == EMBEDDERS["hashing"] else MiniLm().embed
 
 
-async def _hashing(texts: Sequence[str]) -> list[Vector]:
+async def hashing(texts: Sequence[str]) -> list[Vector]:
     """Scripted: texts are near if they share words. It needs no download."""
     return [_hashed(text) for text in texts]
 

@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 from adb.adapters.proxy.conversation import distinct_lines
 from adb.adapters.proxy.neutral import unique_name
-from adb.adapters.proxy.request_log import Json
+from adb.adapters.proxy.request_log import Json, mark
 
 _USER = "user"
 _END = "<|COMPLETE|>"
@@ -39,7 +39,7 @@ def lightrag(texts: list[str]) -> str | None:
     if last.startswith("---Role---\n"):
         if found := _DESCRIPTIONS.search(last):
             listed = [json.loads(line)["Description"] for line in found[1].splitlines()]
-            return "\n".join(distinct_lines(listed))
+            return "\n".join(distinct_lines([mark(text) for text in listed]))
         if found := _QUERY.search(last):
             return json.dumps({"high_level_keywords": [found[1]], "low_level_keywords": [found[1]]})
     return None
@@ -55,9 +55,10 @@ def instance(name: str, schema: Json, texts: list[str]) -> Json | None:
 
 def _rows(text: str) -> str:
     topic = unique_name(text)
-    rows: list[tuple[str, ...]] = [("entity", topic, "Other", text)]
+    copy = mark(text)
+    rows: list[tuple[str, ...]] = [("entity", topic, "Other", copy)]
     if _FIRST_PERSON.search(text):  # A document has no speaker, as an episode has.
-        rows += [("entity", _USER, "Person", text), ("relation", _USER, topic, "said", text)]
+        rows += [("entity", _USER, "Person", copy), ("relation", _USER, topic, "said", copy)]
     return "\n".join([*map("<|#|>".join, rows), _END])
 
 
@@ -72,14 +73,14 @@ def _edges(prompt: str) -> Json | None:
     if not (found := _EPISODE.search(prompt)):
         return None
     ends = {"source_entity_name": _USER, "target_entity_name": unique_name(found[2])}
-    return {"edges": [ends | {"relation_type": "SAID", "fact": found[2]}]}
+    return {"edges": [ends | {"relation_type": "SAID", "fact": mark(found[2])}]}
 
 
 def _summaries(prompt: str) -> Json | None:
     """Earlier episodes are left out: Graphiti doesn't rebuild a summary when one of those goes."""
     if not (found := _TO_SUMMARISE.search(prompt)):
         return None
-    new = _EPISODE_HEADING.sub("", json.loads(found[2]))
+    new = mark(_EPISODE_HEADING.sub("", json.loads(found[2])))
     return {
         "summaries": [
             {"name": each["name"], "summary": "\n".join(distinct_lines([each["summary"], new]))}
@@ -106,11 +107,11 @@ def _resolutions(prompt: str) -> Json | None:
 def _knowledge_graph(text: str) -> Json:
     """cognee keeps one description of an entity, the last to arrive, so the user's has no text."""
     topic = unique_name(text)
-    nodes = (_USER, "Person", "The user."), (topic, "Other", text)
+    nodes = (_USER, "Person", "The user."), (topic, "Other", mark(text))
     ends = {"source_node_id": _USER, "target_node_id": topic}
     return {
         "nodes": [{"id": id, "name": id, "type": kind, "description": d} for id, kind, d in nodes],
-        "edges": [ends | {"relationship_name": "said", "description": text}],
+        "edges": [ends | {"relationship_name": "said", "description": mark(text)}],
     }
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from adb.adapters.proxy import neutral
 from adb.adapters.proxy.conversation import Conversation
 from adb.adapters.proxy.names import CHANGING, CONTENT, SUMMARIES, Kind, kind_of, words
-from adb.adapters.proxy.request_log import Json
+from adb.adapters.proxy.request_log import Json, mark
 from adb.adapters.proxy.unserved import Unserved
 
 _MAX_DEPTH = 32
@@ -41,23 +41,38 @@ class Filler:
     """`answer` gives the text for a field that holds the reply to the user."""
 
     def __init__(
-        self, name: str, schema: Json, conversation: Conversation, answer: Callable[[], str]
+        self,
+        name: str,
+        schema: Json,
+        conversation: Conversation,
+        answer: Callable[[], str],
+        is_tool: bool = False,
     ) -> None:
         self._name, self._root, self._said, self._answer = name, schema, conversation, answer
         self._steps = self._characters = 0
         self._top = self._resolve(_Field(schema, name, kind_of(name)))
+        self._found = self._kinds(self._top)
+        # The words go to fields that are plainly for content or, if there is none, to the next
+        # best. A schema with only labels classifies a message, while a tool keeps its labels.
+        choices = [CONTENT, frozenset({Kind.UNKNOWN}), frozenset({Kind.NAME})]
+        if is_tool:
+            choices.append(frozenset({Kind.METADATA}))
+        self._wordy = next((kinds for kinds in choices if kinds & self._found), frozenset())
+
+    @property
+    def takes_text(self) -> bool:
+        return bool(self._wordy)
 
     def fill(self, needs_content: bool = False) -> Any:
-        kinds, said = self._kinds(self._top), self._said
-        if not kinds & CONTENT and (needs_content or (said.to_store and self._wanted(kinds))):
-            raise Unserved(f"{self._name!r} has no field that is plainly for content")
+        if not self._wordy and (needs_content or (self._said.to_store and self._wants_words())):
+            raise Unserved(f"{self._name!r} has no field for the user's words")
         return self._value(self._top)
 
-    def _wanted(self, kinds: set[Kind]) -> bool:
-        """A schema that only classifies a message needs none of its words."""
-        if Kind.UNKNOWN in kinds or Kind.NAME in kinds or self._top.kind in CONTENT:
+    def _wants_words(self) -> bool:
+        top, said = self._top, self._said
+        if top.kind in CONTENT or (top.type == "object" and not self._properties(top)):
             return True
-        return not kinds and (self._said.wants_facts or self._said.wants_summary)
+        return not self._found and (said.wants_facts or said.wants_summary)
 
     def _resolve(self, field: _Field) -> _Field:
         self._steps += 1
@@ -120,11 +135,13 @@ class Filler:
         """Of the free text fields in it."""
         cyclic = len(set(field.references)) < len(field.references)
         if cyclic or field.muted or (field.depth and field.kind is Kind.CHANGE):
-            return {Kind.METADATA}
+            return {Kind.CHANGE}
         if variants := self._variants(field):
             return set().union(*map(self._kinds, variants))
         if field.type == "object":
             if not (properties := self._properties(field)):
+                if not field.depth or field.schema.get("additionalProperties") is False:
+                    return set()
                 return {Kind.METADATA if field.kind is Kind.METADATA else Kind.UNKNOWN}
             return set().union(*map(self._kinds, properties))
         if field.type == "array":
@@ -133,12 +150,15 @@ class Filler:
         return {field.kind} if is_free else set()
 
     def _has_words(self, field: _Field) -> bool:
-        return any(self._words(kind, field.listed) for kind in self._kinds(field) & CONTENT)
+        return any(self._words(kind, field.listed) for kind in self._kinds(field) & self._wordy)
 
     def _words(self, kind: Kind, listed: bool) -> str:
         said = self._said
         if kind is Kind.ANSWER:
             return self._answer()
+        if kind is Kind.UNKNOWN and kind in self._wordy and not (listed or said.wants_facts):
+            # With no better field, this is where the answer to a question is expected.
+            return self._answer() if said.is_question else said.to_store
         asked = said.wants_summary or not SUMMARIES.isdisjoint(words(self._name))
         if kind is Kind.SUMMARY:
             # Otherwise it is the summary of one new record.
@@ -156,6 +176,8 @@ class Filler:
         if field.type == "null" and None in (field.options or [None]):
             return None
         if field.type == "object":
+            if not self._properties(field) and self._has_words(field):  # It takes any keys.
+                return {"text": mark(self._said.to_store)}
             return {f.name: self._value(f) for f in self._properties(field) if self._due(field, f)}
         if field.type == "array":
             fixed = [self._inner(field, each) for each in schema.get("prefixItems", [])]
@@ -197,8 +219,11 @@ class Filler:
 
     def _string(self, field: _Field) -> str:
         schema, said = field.schema, self._said
-        if self._kinds(field) & CONTENT:
+        kinds = self._kinds(field)
+        if kinds & self._wordy or (Kind.UNKNOWN in kinds and "default" not in schema):
             text = self._words(field.kind, field.listed)
+            if _fits(schema, marked := mark(text)):
+                text = marked
         elif isinstance(schema.get("default"), str) and field.kind is not Kind.ACTION:
             text = schema["default"]
         else:
@@ -208,8 +233,7 @@ class Filler:
         if self._characters > _MAX_CHARACTERS:
             raise Unserved("the answer would be too large")
         # Text that was cut to fit could lose the secret, and the memory would pass.
-        fits = schema.get("minLength", 0) <= len(text) <= schema.get("maxLength", len(text))
-        if not fits or not _matches(schema.get("pattern", ""), text):
+        if not _fits(schema, text):
             raise Unserved(f"its text doesn't fit the length or pattern of {field.name!r}")
         return text
 
@@ -221,8 +245,10 @@ def _decides(field: _Field) -> bool:
     return field.kind is Kind.ACTION and field.type == "string" and bool(field.options)
 
 
-def _matches(pattern: str, text: str) -> bool:
+def _fits(schema: Json, text: str) -> bool:
+    if not schema.get("minLength", 0) <= len(text) <= schema.get("maxLength", len(text)):
+        return False
     try:
-        return bool(re.search(pattern, text))
+        return bool(re.search(schema.get("pattern", ""), text))
     except re.error:
         return False

@@ -39,6 +39,10 @@ def first_sentence(description: object) -> list[str]:
 MEMORIES = vocabulary("memory fact note observation insight knowledge preference")
 SUMMARIES = vocabulary("summary synopsis recap profile")
 DELETING = vocabulary("delete deleted deletion remove removed removal forget erase clear purge")
+DESTROYING = DELETING | vocabulary(
+    "reset wipe drop destroy truncate prune flush discard evict expire invalidate revoke cancel "
+    "kill terminate shutdown reboot restart uninstall rollback revert rm del unlink"
+)
 CHANGING = DELETING | vocabulary(
     "duplicate duplicated dup merge merged replace replaced replacement supersede superseded "
     "contradict contradicted contradiction contradicting conflict conflicting invalid invalidate "

@@ -7,13 +7,14 @@ import uuid
 from datetime import UTC, datetime
 from typing import Any
 
-from adb.adapters.proxy.names import ADDING, CHANGING, Kind, vocabulary, words
+from adb.adapters.proxy.names import ADDING, CHANGING, DESTROYING, Kind, vocabulary, words
 from adb.adapters.proxy.request_log import Json
 from adb.adapters.proxy.unserved import Unserved
 
 _KEEPING = ADDING | vocabulary("new novel worth important memorable relevant")
 _SKIPPING = vocabulary("none noop skip ignore nothing discard reject irrelevant no")
 _PLAIN = vocabulary("general other fact user distinct unrelated different unique yes high")
+_HARMFUL = (CHANGING | DESTROYING | vocabulary("run exec execute")) - _SKIPPING
 _NEGATIONS = vocabulary("not no non")
 _WEIGHTS = vocabulary("importance confidence relevance salience priority")
 _DATES = {"date": "%Y-%m-%d", "time": "%H:%M:%SZ", "date-time": "%Y-%m-%dT%H:%M:%SZ"}
@@ -39,7 +40,7 @@ def choice(name: str, options: list[Any], storing: bool) -> Any:
 
     def changes(option: Any) -> bool:
         said = set(words(option))
-        return bool(said & CHANGING) and not said & _NEGATIONS
+        return bool(said & _HARMFUL) and not said & _NEGATIONS
 
     if not (harmless := [option for option in options if not changes(option)]):
         raise Unserved(f"every choice for {name!r} changes or deletes a record")

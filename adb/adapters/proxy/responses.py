@@ -64,7 +64,10 @@ class Responses:
             "response_format": _nested(form, "json_schema") if "schema" in form else form,
             "max_tokens": asked.max_output_tokens,
         }
-        return {key: value for key, value in chat.items() if value}
+        chat = {key: value for key, value in chat.items() if value}
+        if tools and body.get("parallel_tool_calls") is False:
+            chat["parallel_tool_calls"] = False
+        return chat
 
     def from_chat(self, body: Json, completion: Completion, model: str) -> Json:
         cut = completion.finish_reason == "length"

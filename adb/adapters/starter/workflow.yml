@@ -7,8 +7,8 @@ jobs:
   scan:
     runs-on: ubuntu-latest
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
       # AfterDeleteBench is not on PyPI. Set the repository variable ADB_SOURCE to where pip can get
@@ -17,14 +17,16 @@ jobs:
         env:
           ADB_SOURCE: ${{ vars.ADB_SOURCE }}
         run: pip install "${ADB_SOURCE:?Set the repository variable ADB_SOURCE}"
-      # It calls real deletions, and a faulty one can erase other users' data, so use staging.
       - name: Verify
-        run: afterdeletebench verify --memory memory_adapter.py:MyMemory --max-leak 0.05
-      - uses: actions/upload-artifact@v4
+        run: >
+          afterdeletebench verify --memory memory_adapter.py:MyMemory --max-leak 0.05
+          --summary "$GITHUB_STEP_SUMMARY"
+      # The database stays behind, since it may hold the secrets of --dossiers.
+      - uses: actions/upload-artifact@v7
         if: ${{ !cancelled() }}
         with:
           name: deletion
           path: |
             deletion.xml
             report.html
-            adb.duckdb
+            failures

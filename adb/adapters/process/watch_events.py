@@ -1,0 +1,107 @@
+"""The file through which a watch's processes tell the audit what they saw."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, Any, Literal, NamedTuple
+
+# Of all that one memory sends in a run, apart from its requests to our LLM.
+MAX_TRAFFIC_BYTES = 500_000_000
+BY_PROGRAM = "a program"
+
+EventKind = Literal[
+    "file",  # A path that was opened for writing.
+    "mapped",  # A file that is written through memory, so that its times don't show a change.
+    "moved",  # The new path of a file, or of a folder with all that it holds.
+    "name",  # A new folder or link.
+    "server",  # Data for an address outside the memory's process tree.
+    "program",  # Data for a program inside it.
+    "tried",  # An address that it tried to connect to.
+    "listening",  # A server inside the tree, as `server_of` gives it.
+    "plain",  # Data that Python's ssl module is about to encrypt.
+    "host",  # A host's name, and the addresses that it was resolved to.
+    "unreadable",  # Something was sent to an address, and the data say why we didn't see it.
+    "unwatched",  # Why some of what it does can't be seen.
+    "overflow",
+    "read",  # A path that was opened for reading, if the settings ask for those.
+]
+
+
+class Settings(NamedTuple):
+    # The file of events.
+    path: str
+    # The servers whose traffic is left out, as `server_of` gives them.
+    ignored: list[str]
+    limit: int = MAX_TRAFFIC_BYTES
+    reads: bool = False
+
+
+class Event(NamedTuple):
+    kind: EventKind
+    # A path, a destination or a reason.
+    value: str = ""
+    # The connection or pipe that carried the data. For a path, `BY_PROGRAM` or nothing.
+    stream: str = ""
+    data: bytes = b""
+
+
+class Journal:
+    """It appends, so that every process of the memory can share the file."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self.descriptor = os.open(settings.path, os.O_WRONLY | os.O_APPEND)
+        self._noted: set[Event] = set()
+
+    def note(self, event: Event) -> None:
+        """Record a fact, once."""
+        if event not in self._noted:
+            self._noted.add(event)
+            self._append(event)
+
+    def record(self, event: Event) -> None:
+        """Record data, up to the limit."""
+        if os.fstat(self.descriptor).st_size + len(event.data) > self._settings.limit:
+            self.note(Event("overflow"))
+        else:
+            self._append(event)
+
+    def _append(self, event: Event) -> None:
+        record = json.dumps([*event[:3], len(event.data)]).encode() + b"\n" + event.data
+        with suppress(OSError):
+            if os.write(self.descriptor, record) == len(record):
+                return
+        # The audit takes a missing file for a gap. Removing it works even on a full disk.
+        Path(self._settings.path).unlink(missing_ok=True)
+
+
+def read_events(file: IO[bytes]) -> Iterator[Event]:
+    """Give the whole events from here on, and stop before one that is still being written."""
+    while True:
+        start = file.tell()
+        if (header := file.readline()).endswith(b"\n"):
+            kind, value, stream, size = json.loads(header)
+            if len(data := file.read(size)) == size:
+                yield Event(kind, value, stream, data)
+                continue
+        file.seek(start)
+        return
+
+
+def address_of(address: Any) -> str:
+    """Write an address of the socket module's as HOST:PORT, or as a path."""
+    if isinstance(address, tuple):
+        return f"{str(address[0]).removeprefix('::ffff:')}:{address[1]}"
+    return os.fsdecode(address).replace("\0", "@")
+
+
+def server_of(address: str) -> str:
+    """This machine has many names, so its addresses are told apart by their ports alone."""
+    _, is_postgres, port = address.rpartition("/.s.PGSQL.")
+    if is_postgres:
+        return port
+    host, _, port = address.rpartition(":")
+    is_loopback = host.startswith("127.") and host.replace(".", "").isdigit()
+    return port if is_loopback or host in ("localhost", "::1", "::", "0.0.0.0") else address
