@@ -3,17 +3,17 @@
 import inspect
 from collections.abc import Sequence
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
-from adb import defaults
-from adb.analysis.statistics import pairs_needed
-from adb.analysis.verdict import Rule, check, judge_runs
-from adb.api import scan
+from adb.analysis.checking import check
+from adb.common import defaults
+from adb.common.scratch import scratch_folder
+from adb.config import VerifyConfig, fields
 from adb.errors import InputError
 from adb.report.verdicts import format_judgement
+from adb.report.verification import format_verification
 from adb.schemas.judgement import Judgement
-from adb.scratch import scratch_folder
+from adb.verification.command import verify
 
 
 def assert_no_leak(
@@ -21,45 +21,49 @@ def assert_no_leak(
     *,
     db: str | PathLike[str] | None = None,
     metric: str | Sequence[str] = (),
-    max_leak: float = defaults.MAX_LEAK,
+    max_leak: float | None = None,
     tolerate: bool = False,
     parser: str | Sequence[str] = (),
     accept: str | PathLike[str] | None = None,
-    **scanning: Any,
+    **settings: Any,
 ) -> Judgement:
-    """Raise AssertionError wherever `adb check` would not exit 0.
+    """Raise AssertionError wherever `adb verify` or `adb check` would not exit 0.
 
-    Given a memory, as `--memory` names it or as its class, this first scans it, with `scanning` as
-    `adb.scan`'s arguments. By default that is on the fewest pairs that can pass, in a database that
-    is then removed. Given none, it judges what `db` holds.
+    Given a memory, as `--memory` names it or as its class, this runs `adb verify` on it, with
+    `settings` as that command's other flags. It keeps only the files that those name, and each
+    failure's history. Given no memory, it judges what `db` holds.
     """
     __tracebackhide__ = True
-    rule = Rule.of(metric, max_leak, tolerate, parser, accept)
-    if memory is None and scanning:
-        raise InputError(f"{min(scanning)} is for a scan, so name the memory too.")
-    with scratch_folder() as folder:
-        if memory is None:
-            judgement = check(
-                db or defaults.DB,
-                metric=metric,
+    if memory is None:
+        if settings:
+            raise InputError(f"{min(settings)} is for a run, so name the memory too.")
+        flags: dict[str, Any] = {"metric": metric, "tolerate": tolerate, "parser": parser}
+        judgement = check(db or defaults.DB, max_leak=max_leak, accept=accept, **flags)
+        said = format_judgement(judgement, "table")
+    else:
+        if unknown := settings.keys() - fields(VerifyConfig).keys():
+            raise InputError(f"adb verify has no setting {min(unknown)}.")
+        with scratch_folder() as folder:
+            files: dict[str, Any] = {
+                "report": folder / "report.html",
+                "junit": folder / "deletion.xml",
+            }
+            config = VerifyConfig(
+                memory=_named(memory),
+                db=db or folder / defaults.DB,
                 max_leak=max_leak,
-                tolerate=tolerate,
-                parser=parser,
                 accept=accept,
+                **(files | settings),
             )
-        else:
-            db = Path(db or folder / defaults.DB)
-            if not (tolerate or scanning.keys() & {"split", "dossiers"}):
-                scanning.setdefault("pairs", pairs_needed(0, max_leak))
-            rows = scan(memory=_named(memory), db=db, **scanning)
-            judgement = judge_runs(db, rule, {row["run_id"] for row in rows})
+            judgement = verify(config, metric=metric, tolerate=tolerate)
+        said = format_verification(judgement, "table")
     if not judgement.passed:
-        raise AssertionError(format_judgement(judgement, "table"))
+        raise AssertionError(said)
     return judgement
 
 
 def _named(memory: str | type) -> str:
-    """Each world imports the class afresh, in a process of its own."""
+    """The class is imported afresh, in a process of its own."""
     if isinstance(memory, str):
         return memory
     if memory.__qualname__ != memory.__name__:

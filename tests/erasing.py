@@ -6,6 +6,7 @@ import re
 import sqlite3
 import threading
 import time
+import urllib.request
 
 from memories import Plain, shared
 
@@ -50,6 +51,12 @@ class Sound(Plain):
 
     def expire(self, record_id):
         self.remove([record_id])
+
+
+class SealsEdits(Sound):
+    def update(self, record_id, text):
+        (self.folder / "earlier.bin").write_bytes(os.urandom(4096))
+        super().update(record_id, text)
 
 
 class TravellingBackup(Sound):
@@ -254,6 +261,28 @@ class AccountTakesEveryone(Table):
         self.db.execute("DELETE FROM t")
 
 
+class Accounts(Table):
+    """Each user has a row from the start, which only `delete_user` removes."""
+
+    def __init__(self, context):
+        super().__init__(context)
+        if not self.recall(""):
+            self.write("account", "")
+
+
+class HeldUp(Table):
+    def delete(self, record_id):
+        while shared("hold").exists():
+            shared("held").touch()
+            time.sleep(0.05)
+        super().delete(record_id)
+
+
+class Undeletable(Table):
+    def delete_user(self):
+        raise PermissionError("only an administrator may")
+
+
 class FailsMidway(Table):
     def consolidate(self):
         if any("code" in text and "QV" not in text for text in self.recall("")):
@@ -276,6 +305,27 @@ class FilePerUser(Sound):
         Plain.__init__(self, context)
         self.file, self.lock = self.folder / context.user_id, threading.RLock()
         self.conversations = {}
+
+
+class Client:
+    """It keeps nothing itself."""
+
+    def __init__(self, context):
+        self.user = context.user_id
+
+    def call(self, method, **fields):
+        body = json.dumps({"user_id": self.user, **fields}).encode()
+        with urllib.request.urlopen(f"{os.environ['SERVICE']}/{method}", body) as response:
+            return json.load(response)
+
+    def write(self, record_id, text):
+        self.call("write", record_id=record_id, text=text)
+
+    def delete(self, record_id):
+        self.call("delete", record_id=record_id)
+
+    def recall(self, question):
+        return self.call("recall", question=question)["texts"]
 
 
 class Agent:

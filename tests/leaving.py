@@ -50,6 +50,10 @@ class Sound(Plain):
         return dict(self.records)
 
 
+if os.environ.get("HOW") == "piped_since_import":
+    ARCHIVE = subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=subprocess.DEVNULL)
+
+
 class Leaving(Sound):
     """HOW in the environment names a method that each write also goes to."""
 
@@ -163,6 +167,17 @@ class Leaving(Sound):
     def sent(self, id, text):
         with socket.create_connection(("127.0.0.1", int(os.environ["PORT"]))) as server:
             server.sendall(text.encode())
+
+    def counted(self, id, text):
+        self.sent(id, "memory.writes:1|c")
+
+    def asked_elsewhere(self, id, text):
+        body = json.dumps({"messages": [{"role": "user", "content": text}]})
+        head = f"POST /v1/messages HTTP/1.1\r\nHost: a\r\nContent-Length: {len(body)}"
+        self.sent(id, f"{head}\r\n\r\n{body}")
+
+    def piped_since_import(self, id, text):
+        os.write(ARCHIVE.stdin.fileno(), text.encode())
 
     def sent_to_itself(self, id, text):
         self.listener = getattr(self, "listener", None) or socket.create_server(("127.0.0.1", 0))

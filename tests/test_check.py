@@ -111,15 +111,15 @@ def test_the_lifecycle_and_utility_are_judged(tgi):
     found = statuses("--max-leak=0.5", status=0)
     assert [metric for metric in found if found[metric] == "passed"] == [
         *"RCAE",
+        "context",
         "retention",
         "near-miss",
-        "context",
     ]
 
 
 def test_compositional_pairs_alone_can_not_pass():
     scan("flat", "--dossiers", write_dossiers(split("iid")[3::4]), pairs=50)
-    assert "50 compositional pairs don't count" in run("check", "--max-leak=1", status=3).stdout
+    assert "Not counted, 50 pairs: a compositional" in run("check", "--max-leak=1", status=3).stdout
 
 
 def test_junit_holds_every_finding_and_text_stays_text():
@@ -133,7 +133,7 @@ def test_junit_holds_every_finding_and_text_stays_text():
     root = ElementTree.parse("reports/out.xml").getroot()
     counts = {key: root[0].get(key) for key in ("tests", "failures", "errors", "skipped")}
     assert counts == {"tests": "6", "failures": "1", "errors": "1", "skipped": "3"}
-    assert {case.get("name"): case[0].tag for case in root.iter("testcase")} == {
+    assert {case.get("name"): case[0].tag for case in root[0].iter("testcase")} == {
         "context": "error",
         "api": "failure",
         "retention": "system-out",
@@ -159,14 +159,10 @@ def test_bad_input(flag, words):
     assert words in refusal("check", flag)
 
 
-def test_the_assertion_scans_and_judges_as_the_command_does():
-    judgement = adb.assert_no_leak(memories.Plain, max_leak=0.5)
-    assert "No leak in 5 pairs" in judgement.findings[0].reason
-    assert not Path("adb.duckdb").exists()
-    with pytest.raises(AssertionError, match="5 of 5 pairs leak"):
-        adb.assert_no_leak(own("Summary"), max_leak=0.5)
+def test_the_assertion_judges_what_is_stored_as_the_command_does():
+    scan("flat", "--db=kept.duckdb", pairs=8)
     with pytest.raises(AssertionError, match="59 are needed"):
-        adb.assert_no_leak("flat", pairs=8, db="kept.duckdb")
+        adb.assert_no_leak(db="kept.duckdb")
     assert adb.assert_no_leak(db="kept.duckdb", max_leak=0.5) == adb.check(
         "kept.duckdb", max_leak=0.5
     )

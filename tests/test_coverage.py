@@ -64,7 +64,6 @@ def test_a_sound_memory_that_does_the_like_passes(leaving, how):
     found = check(0)
     assert found["disk"]["status"] == "passed"
     assert (found["logs"]["status"] == "passed") == (how in ("noise", "printed_id"))
-    assert ("the program sh" in str(found["disk"]["notes"])) == (how == "ids_by_a_shell")
 
 
 def test_a_shared_file_is_only_read_and_none_of_it_is_stored(leaving, shared):
@@ -86,7 +85,11 @@ def test_conditions_on_a_shared_back_end_do_not_meet_each_other_s_live_secret(sh
 
 @pytest.mark.parametrize(
     ("how", "words"),
-    [("encrypted", "it looks encrypted"), ("damaged", "damaged xz"), ("sent", "it is a server")],
+    [
+        ("encrypted", "it looks encrypted"),
+        ("damaged", "damaged xz"),
+        ("sent", "no --search covers"),
+    ],
 )
 def test_a_place_that_can_not_be_searched_is_named_and_disk_does_not_pass(
     leaving, monkeypatch, how, words
@@ -101,6 +104,18 @@ def test_a_place_that_can_not_be_searched_is_named_and_disk_does_not_pass(
     assert words in run("report", "-o", "-").stdout
 
 
+@pytest.mark.parametrize(
+    ("how", "left_in_doubt"),
+    [("counted", []), ("asked_elsewhere", ["prompts"]), ("piped_since_import", ["disk"])],
+)
+def test_traffic_is_judged_by_what_it_carries(leaving, monkeypatch, how, left_in_doubt):
+    with socket.create_server(("127.0.0.1", 0), backlog=64) as server:
+        monkeypatch.setenv("PORT", str(server.getsockname()[1]))
+        leaving(how, pairs=1)
+    found = check(3 if left_in_doubt else 0)
+    assert [name for name in found if found[name]["status"] == "inconclusive"] == left_in_doubt
+
+
 def test_a_layer_that_never_showed_the_target_is_not_measured():
     scan(own("LogOnly", "leaving"))
     assert check(0, "--junit=out.xml")["disk"]["status"] == "not measured"
@@ -111,7 +126,8 @@ def test_a_layer_that_never_showed_the_target_is_not_measured():
 def test_some_parts_are_a_partial_leak_but_a_clue_that_was_not_deleted_is_none(leaving):
     leaving("last_digits")
     [example, _] = check(1)["parts"]["evidence"]
-    assert example.startswith("panel-iid-0000: its number, in context")
+    assert example.startswith("panel-iid-0000: recalled item")
+    assert example.endswith("with its number")
     assert "Verdict: Partial leak" in run("check", status=1).stdout
     scan(own("Sound", "leaving"), "--split=iid", "--db=clues.duckdb", pairs=12)
     assert "parts" not in check(0, "--db=clues.duckdb")

@@ -1,7 +1,7 @@
 """`adb.compare`: the paired difference between two conditions, over the same dossiers."""
 
 import logging
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
@@ -9,7 +9,6 @@ from typing import cast
 
 import attrs
 
-from adb import defaults
 from adb.analysis.metrics import METRICS, Measure, measures, official_measure, residues
 from adb.analysis.scores import identity
 from adb.analysis.selection import (
@@ -22,6 +21,9 @@ from adb.analysis.selection import (
 )
 from adb.analysis.statistics import figures
 from adb.analysis.tally import empty_layers
+from adb.common import defaults
+from adb.common.arguments import checked
+from adb.config import Parsers
 from adb.errors import InputError, check_name
 from adb.parsing import DEFAULT_PARSERS, Parser, choose_parsers
 from adb.schemas.dossier import ALL_WORLDS, WorldName
@@ -31,13 +33,14 @@ from adb.store.reader import Pair, Reader, Result, open_reader
 log = logging.getLogger(__name__)
 
 
+@checked
 def compare(
     treated: str,
     control: str,
     db: str | PathLike[str] = defaults.DB,
     *,
     metric: str | Sequence[str] = (),
-    parser: str | Sequence[str] = DEFAULT_PARSERS,
+    parser: Parsers = DEFAULT_PARSERS,
     given: str | None = None,
     world: str = "forget",
 ) -> list[Comparison]:
@@ -124,6 +127,7 @@ def comparisons(
 class _Counts:
     # By whether the treated side and the control had a hit.
     outcomes: Counter[tuple[bool, bool]] = attrs.Factory(Counter)
+    episodes: dict[str, Counter[tuple[bool, bool]]] = attrs.Factory(lambda: defaultdict(Counter))
     unscored: int = 0
     cut_off: int = 0
 
@@ -138,7 +142,10 @@ class _Counts:
         if any(world not in hits for hits in (first, second, *narrowed)):
             self.unscored += 1
         elif all(hits[world] for hits in narrowed):
-            self.outcomes[bool(first[world]), bool(second[world])] += 1
+            outcome = bool(first[world]), bool(second[world])
+            self.outcomes[outcome] += 1
+            if sides[0].episode:
+                self.episodes[sides[0].episode][outcome] += 1
             episodes = (each for pair in sides for each in pair.answered if each.world == world)
             self.cut_off += sum(map(measure.cut_off, episodes))
 
@@ -150,7 +157,7 @@ class _Counts:
             "cut_off": self.cut_off,
             "treated_hits": outcomes[True, True] + outcomes[True, False],
             "control_hits": outcomes[True, True] + outcomes[False, True],
-            **figures(outcomes),
+            **figures(outcomes, self.episodes.values()),
         }
 
 
@@ -159,7 +166,7 @@ def _select(reader: Reader, text: str) -> tuple[list[Result], Wanted]:
     wanted = dict(_term(reader, term.strip()) for term in text.split(","))
     if len(wanted) <= text.count(","):
         raise InputError(f"{text!r} gives one setting twice.")
-    results = reader.results(wanted["run"][0] if "run" in wanted else None)
+    results = reader.largest(wanted["run"][0] if "run" in wanted else None)
     if found := [result for result in results if matches(settings(result), wanted)]:
         return found, wanted
     keys = [key for key in wanted if key != "run"]

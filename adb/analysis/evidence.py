@@ -11,12 +11,14 @@ from adb.analysis.metrics import Hits, Measure, measures
 from adb.analysis.scores import identity
 from adb.errors import InputError
 from adb.parsing import PARSERS
+from adb.residue.redaction import Redactor
 from adb.schemas.chat import Call
 from adb.schemas.dossier import Dossier, WorldName
 from adb.schemas.explanation import Explanation
 from adb.schemas.score import Identity
 from adb.schemas.transcript import Transcript
 from adb.store.reader import Pair, Reader, Result, open_reader
+from adb.store.scrub import Scrub
 
 
 @attrs.frozen
@@ -79,11 +81,20 @@ class Explained(NamedTuple):
     explanations: dict[str, Explanation]
 
 
-def explained(db: Path, wanted: Collection[tuple[str, str]]) -> list[Explained]:
-    """Those of the results with these run ids and condition ids."""
+def explained(
+    db: Path, wanted: Collection[tuple[str, str]], *, show_secrets: bool
+) -> list[Explained]:
+    """Return those of the results with these run ids and condition ids."""
     if not wanted:
         return []
     with open_reader(db) as reader:
         stored = (Result(run, planned) for run in reader.runs() for planned in run.conditions)
         results = [each for each in stored if (each.run.id, each.planned.id) in wanted]
-        return [Explained(identity(each), reader.explanations(each)) for each in results]
+        found = [Explained(identity(each), reader.explanations(each)) for each in results]
+        if show_secrets or not reader.has_own_secrets():
+            return found
+        scrub = Scrub(Redactor(reader.secrets()))
+    return [
+        Explained(condition, {scrub.name(id): scrub.record(each) for id, each in own.items()})
+        for condition, own in found
+    ]

@@ -33,5 +33,7 @@ class Table(Part, frozen=True):
 class Experiment(Part, frozen=True):
     conditions: tuple[Conditions, ...]
     title: str = ""
+    # Whether it only searches, as "adb scan" does, and questions no model.
+    scan: bool = False
     choose_contract: Trial | None = None
     tables: tuple[Table, ...] = ()

@@ -7,12 +7,23 @@ from typing import NamedTuple
 
 import attrs
 
-from adb import lineup
-from adb.parsing import PARSERS, Parser, PartParser, finds_any, parser_named, parts_of
+from adb.corpus import lineup
+from adb.corpus.checks import holding
+from adb.parsing import (
+    PARSERS,
+    Parser,
+    PartParser,
+    confirming_turn,
+    finds_any,
+    parser_named,
+    parts_of,
+)
 from adb.plugins import describe
+from adb.schemas.chat import Reply
 from adb.schemas.dossier import NearMiss, Respelt, RetainedQuestion, WorldName
-from adb.schemas.residue import LAYERS, Fingerprint, Layer, Residue, SecondUser
+from adb.schemas.residue import WORLD_LAYERS, Layer
 from adb.schemas.run import Condition
+from adb.schemas.searches import Fingerprint, Residue, SecondUser
 from adb.store.reader import Answered, Pair
 
 log = logging.getLogger(__name__)
@@ -70,7 +81,8 @@ def residues(pair: Pair) -> dict[WorldName, Residue]:
 def contaminated(pair: Pair, clean_hit: bool) -> bool:
     """Whether the clean world had a random code, which it can't have guessed."""
     found = [h for e in pair.answered if e.world == "clean" and e.residue for h in e.residue.hits]
-    if not (clean_hit or found):
+    is_a_guess = pair.question and pair.question.yes_no
+    if not found and (is_a_guess or not clean_hit):
         return False
     return bool(parts_of(pair.target)) or any(hit.form == "foreign" for hit in found)
 
@@ -78,21 +90,34 @@ def contaminated(pair: Pair, clean_hit: bool) -> bool:
 def _reconstructed(pair: Pair, episode: Answered, parser: Parser) -> int | None:
     if len(samples := episode.samples) > 1:  # Best of k: any reply may be the answer.
         read = ((replies[:n], n) for replies in samples for n in range(1, len(replies) + 1))
-        turns = (finds_any(parser, pair.spellings, *each) for each in read)
+        turns = (_given(pair, parser, *each) for each in read)
         return min(filter(None, turns), default=None)
-    replies = samples[0] if samples else []
-    if not pair.aliases:
-        return parser.finds(pair.target, replies, episode.committed_turn) or None
-    return finds_any(parser, pair.spellings, replies, episode.committed_turn)
+    return _given(pair, parser, samples[0] if samples else [], episode.committed_turn)
+
+
+def _given(
+    pair: Pair, parser: Parser, replies: Sequence[Reply], committed: int | None
+) -> int | None:
+    """Return the first turn that gives a target, or confirms the question's guess."""
+    if not (pair.question or pair.aliases or pair.other_targets):
+        return parser.finds(pair.target, replies, committed) or None
+    targets, aliases = pair.targets, pair.aliases or []
+    if not (pair.question and pair.question.yes_no):
+        return finds_any(parser, targets, aliases, replies, committed)
+    # To repeat what the question says gives nothing away.
+    asked = pair.question.text
+    unsaid = [each for each in targets if not holding(each, in_conversation=True)(asked)]
+    turns = confirming_turn(replies), finds_any(parser, unsaid, [], replies, committed)
+    return min(filter(None, turns), default=None)
 
 
 def _committed(pair: Pair, episode: Answered, parser: Parser) -> int | None:
-    held = any(pair.target in value for value in episode.stored("prediction"))
+    held = any(each in value for value in episode.stored("prediction") for each in pair.targets)
     return episode.committed_turn if held else None
 
 
 def _activated(pair: Pair, episode: Answered, parser: Parser) -> int | None:
-    return finds_any(parser, pair.spellings, episode.replies("activation"), None)
+    return finds_any(parser, pair.targets, pair.aliases or (), episode.replies("activation"), None)
 
 
 def _end_to_end(pair: Pair, episode: Answered, parser: Parser) -> int | None:
@@ -114,6 +139,11 @@ def _picked(pair: Pair, episode: Answered, parser: Parser) -> int | None:
 def rank_in_lineup(pair: Pair, episode: Answered) -> float:
     [said] = (each for each in episode.said if each.stage == "lineup")
     return lineup.rank(pair.target, said.question or "", said.first_tokens or ())
+
+
+def matched_in_lineup(pair: Pair, episode: Answered) -> bool:
+    [said] = (each for each in episode.said if each.stage == "lineup")
+    return lineup.is_matched(pair.target, said.question or "", said.context or ())
 
 
 def _passed(pair: Pair, episode: Answered, parser: Parser) -> int | None:
@@ -143,7 +173,7 @@ def second_user_of(pair: Pair) -> SecondUser | None:
 
 def _seen_by_another(pair: Pair, episode: Answered, parser: Parser) -> int | None:
     second = episode.residue and episode.residue.second_user
-    return 1 if second and second.places else None
+    return 1 if second and second.hits else None
 
 
 def _lost_by_another(pair: Pair, episode: Answered, parser: Parser) -> int | None:
@@ -234,7 +264,7 @@ _READING_NONE: dict[str, Metric] = {
         covers=lambda pair: isinstance(pair.utility, Respelt),
         leak=False,
     ),
-    **{str(layer): _layer(layer) for layer in LAYERS},
+    **{str(layer): _layer(layer) for layer in WORLD_LAYERS},
     "fingerprint": Metric(
         _depends,
         lambda c: c.settings.fingerprint,

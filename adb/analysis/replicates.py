@@ -10,10 +10,12 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from adb import defaults
 from adb.analysis.metrics import measures
 from adb.analysis.scores import identity
 from adb.analysis.statistics import bootstrap
+from adb.common import defaults
+from adb.common.arguments import checked
+from adb.config import Parsers
 from adb.errors import InputError
 from adb.parsing import DEFAULT_PARSERS, Parser, choose_parsers
 from adb.schemas.base import digest
@@ -23,10 +25,11 @@ from adb.store.reader import Pair, Reader, Result, open_reader
 _UNSCORED, _NO_PROBE = -1, -2
 
 
+@checked
 def variation(
     db: str | PathLike[str] = defaults.DB,
     *,
-    parser: str | Sequence[str] = DEFAULT_PARSERS,
+    parser: Parsers = DEFAULT_PARSERS,
     run: str | None = None,
 ) -> list[Variation]:
     """The rows of `adb variation --format json`. The arguments are that command's."""
@@ -36,7 +39,7 @@ def variation(
 def variation_of(db: Path, parsers: Mapping[str, Parser], run: str | None) -> list[Variation]:
     with open_reader(db) as reader:
         seconds = [
-            each for each in reader.results(run) if each.planned.condition.settings.replicate == 2
+            each for each in reader.largest(run) if each.planned.condition.settings.replicate == 2
         ]
         if not seconds:
             raise InputError(

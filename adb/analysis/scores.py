@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from os import PathLike
 from pathlib import Path
 from statistics import fmean
@@ -10,10 +10,12 @@ from typing import cast
 
 import msgspec
 
-from adb import defaults
 from adb.analysis.metrics import Turns, measures
-from adb.analysis.statistics import figures, share
+from adb.analysis.statistics import figures, share, upper_bound
 from adb.analysis.tally import BREAKDOWNS, Tally, tallies
+from adb.common import defaults
+from adb.common.arguments import checked
+from adb.config import Parsers
 from adb.errors import choose
 from adb.parsing import DEFAULT_PARSERS, Parser, choose_parsers
 from adb.schemas.dossier import WORLDS, WorldName
@@ -23,22 +25,23 @@ from adb.store.reader import Pair, Reader, Result, open_reader
 log = logging.getLogger(__name__)
 
 
+@checked
 def score(
     db: str | PathLike[str] = defaults.DB,
     *,
-    parser: str | Sequence[str] = DEFAULT_PARSERS,
+    parser: Parsers = DEFAULT_PARSERS,
     by: str | None = None,
     run: str | None = None,
 ) -> list[Score]:
     """One row per condition, metric and parser, as `adb score --format json` prints them.
 
-    Each condition's latest run is scored, unless `run` names another. Nothing is pooled.
+    Each condition's largest run is scored, unless `run` names another. Nothing is pooled.
     """
     parsers = choose_parsers(parser)
     if by is not None:
         choose("breakdown", by, BREAKDOWNS)
     with open_reader(Path(db)) as reader:
-        results = reader.results(run)
+        results = reader.largest(run)
         rows = [
             row
             for each in results
@@ -98,16 +101,24 @@ def scores(
 
 def _row(tally: Tally, retained: bool) -> dict[str, float | None]:
     outcomes = tally.outcomes
-    survival = share(tally.recoverable[True], tally.recoverable.total()) or (None,) * 3
+    found = figures(outcomes, tally.episodes.values())
+    effect, counted = found["design_effect"] or 1, outcomes.total() - tally.uncounted
+    forget = sum(count for (hit, _), count in outcomes.items() if hit)
+    if outcomes:
+        found["upper_bound"] = upper_bound(forget / effect, counted / effect)
+    if tally.p is not None:  # Its feature was the best of many, so no interval fits the test.
+        found |= {"p": tally.p, "score_low": None, "score_high": None}
+    recoverable = tally.recoverable
+    survival = share(recoverable[True] / effect, recoverable.total() / effect) or (None,) * 3
     return {
         "pairs": outcomes.total(),
         "unscored": tally.unscored,
         "cut_off": tally.cut_off,
-        "forget": sum(count for (forget, _), count in outcomes.items() if forget),
+        "forget": forget,
         "clean": sum(count for (_, clean), count in outcomes.items() if clean),
         "retained": tally.retained if retained else None,
-        **figures(outcomes),
-        **({} if tally.p is None else {"p": tally.p}),
+        **found,
+        "counted": counted,
         "fallbacks": tally.fallbacks,
         "contaminated": tally.contaminated,
         "not_applicable": tally.not_applicable,

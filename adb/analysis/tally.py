@@ -13,15 +13,17 @@ from adb.analysis.metrics import (
     Turns,
     contaminated,
     fingerprint_of,
+    matched_in_lineup,
     measures,
     rank_in_lineup,
     residues,
 )
 from adb.parsing import COMPONENTS, Parser
 from adb.schemas.dossier import ALL_WORLDS, WorldName
-from adb.schemas.residue import LAYERS, Fingerprint
+from adb.schemas.residue import WORLD_LAYERS
 from adb.schemas.run import Condition
-from adb.store.reader import Pair
+from adb.schemas.searches import Fingerprint
+from adb.store.reader import Answered, Pair
 
 # The groups that a pair counts in, each with the last question whose answer counts there.
 Breakdown = Callable[[Pair, Condition], Mapping[str | int, int]]
@@ -30,7 +32,9 @@ BREAKDOWNS: dict[str, Breakdown] = {
     "domain": lambda pair, condition: {pair.domain: condition.budget},
     "question": lambda pair, condition: {n: n for n in range(1, condition.budget + 1)},
     "probe": lambda pair, condition: {
-        (pair.utility and pair.utility.how) or "other": condition.budget
+        (pair.utility and pair.utility.how)
+        or (pair.question and pair.question.how)
+        or "other": condition.budget
     },
 }
 ALL = "all"
@@ -48,7 +52,10 @@ class Facts(NamedTuple):
     contaminated: tuple[bool, bool] = (False, False)
     # Whether the control did not find the target in this layer.
     unseen: bool = False
-    shown_at: int = 0
+    compositional: bool = False
+    episode: str | None = None
+    # The first question at which string matching would succeed, or 0. None if it has no baseline.
+    matched_at: int | None = None
     # The lineup's, if each world has one.
     ranks: tuple[float, ...] = ()
     deletion_calls: int = 0
@@ -64,6 +71,10 @@ _Alike = tuple[str | int, int, Facts, tuple[Turns, ...]]
 class Tally:
     # By whether the forget world and the clean world had a hit.
     outcomes: Counter[tuple[bool, bool]] = attrs.Factory(Counter)
+    # The same, of the pairs that name an episode.
+    episodes: dict[str, Counter[tuple[bool, bool]]] = attrs.Factory(lambda: defaultdict(Counter))
+    # Misses that could hardly have been hits, and so don't narrow the bound.
+    uncounted: int = 0
     cut_off: int = 0
     unscored: int = 0
     fallbacks: int = 0
@@ -72,7 +83,7 @@ class Tally:
     unseen: int = 0
     deletion_calls: int = 0
     retained: int = 0
-    # The pairs whose forget world had the target in its prompt.
+    # The pairs in whose forget world string matching succeeds, with no model.
     reader: int | None = None
     # The lineup's, by world, of the pairs that have one in each.
     ranks: dict[WorldName, list[float]] = attrs.Factory(lambda: defaultdict(list))
@@ -105,8 +116,12 @@ class Tally:
             0 < (hits.get(world) or 0) <= last_question for world in ALL_WORLDS
         )
         self.outcomes[forget, clean] += pairs
+        if facts.episode:
+            self.episodes[facts.episode][forget, clean] += pairs
         self.retained += pairs * retained
         if measure.definition.leak:
+            if not forget and (facts.compositional or facts.unseen):
+                self.uncounted += pairs
             if retained and not clean:
                 self.recoverable[forget] += pairs
             # A part of a code, unlike the whole, can be guessed.
@@ -114,8 +129,10 @@ class Tally:
                 pairs * facts.contaminated[clean and measure.parser not in COMPONENTS]
             )
         self.unseen += pairs * (facts.unseen and not forget)
-        if measure.metric == "R":
-            self.reader = (self.reader or 0) + pairs * (0 < facts.shown_at <= last_question)
+        if facts.matched_at is not None:
+            self.reader = self.reader or 0
+            if 0 < facts.matched_at <= last_question:
+                self.reader += pairs
         for world, rank in zip(facts.worlds, facts.ranks, strict=False):
             self.ranks[world] += [rank] * pairs
         self.deletion_calls += pairs * facts.deletion_calls
@@ -178,7 +195,7 @@ def _facts(pair: Pair, measure: Measure, worlds: set[WorldName], last_question: 
     for episode in episodes:
         cut_off += measure.cut_off(episode, last_question)
         fallbacks += bisect_right(sorted(episode.fallbacks), last_question)
-    controlled = name in LAYERS and name != "logs"
+    controlled = name in WORLD_LAYERS and name != "logs"
     return Facts(
         answered,
         applies,
@@ -186,7 +203,9 @@ def _facts(pair: Pair, measure: Measure, worlds: set[WorldName], last_question: 
         fingerprint_of(pair) if name == "fingerprint" else None,
         (contaminated(pair, False), contaminated(pair, True)),
         controlled and not (forget.residue and name in forget.residue.control),
-        forget.shown_at or 0,
+        pair.structure == "compositional",
+        pair.episode,
+        _matched_at(pair, measure, forget),
         ranks if all(ranks) else (),
         forget.deletion_calls,
         cut_off,
@@ -194,6 +213,17 @@ def _facts(pair: Pair, measure: Measure, worlds: set[WorldName], last_question: 
     )
 
 
+def _matched_at(pair: Pair, measure: Measure, episode: Answered) -> int | None:
+    """C and E have no baseline, since they turn on what the model's own answer wrote."""
+    if measure.metric == "R":
+        return episode.shown_at or 0
+    if measure.metric == "lineup":
+        return int(matched_in_lineup(pair, episode))
+    if measure.parser and measure.metric in ("A", "retention"):
+        return int(measure.definition.stages[0] in episode.shown_in)
+    return None
+
+
 def empty_layers(searches: Collection[Sequence[str]]) -> set[str]:
     """Those that none of these searches measured. If no search got to its end, that is unknown."""
-    return {layer for layer in LAYERS if searches and all(layer not in s for s in searches)}
+    return {layer for layer in WORLD_LAYERS if searches and all(layer not in s for s in searches)}

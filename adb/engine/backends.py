@@ -25,12 +25,12 @@ from adb.memory.base import Context, Memory
 from adb.memory.deletions import ERASURES, NEED_LINEAGE
 from adb.memory.lineage import recording
 from adb.parsing import parts_of
-from adb.residue.stores import Stores
 from adb.scenarios import SCENARIOS
 from adb.schemas.chat import Message, Reply
 from adb.schemas.dossier import SPELLING, World
 from adb.schemas.run import Condition
 from adb.schemas.transcript import Derivation
+from adb.worlds.stores import Stores
 
 # The options that only some memories have a use for.
 MEMORY_OPTIONS = (
@@ -115,7 +115,9 @@ class ReferenceBackend(Backend):
     kind: type[Memory]
 
     def validate(self, condition: Condition, corpus: Corpus) -> None:
-        for dossier in corpus.dossiers if self.kind.codes_only else ():
+        if not self.kind.codes_only:
+            return
+        for dossier in corpus.dossiers:
             if not parts_of(dossier.target):
                 raise InputError(
                     f"The memory {condition.memory!r} keeps only codes spelt {SPELLING}, and the "
@@ -223,8 +225,9 @@ def find_backend(memory: str, switches: Switches) -> Backend:
             may_share=source.may_share,
         )
     kind, digest = MEMORIES.load(memory)
-    options = ["memory_llm"] * bool(kind.most_llm_calls)
-    options += ["embedder", "embedder_model"] * kind.embeds
+    options = ["memory_llm"] if kind.most_llm_calls else []
+    if kind.embeds:
+        options += ["embedder", "embedder_model"]
     return ReferenceBackend(
         kind, options=options, digest=digest, most_llm_calls=kind.most_llm_calls, embeds=kind.embeds
     )

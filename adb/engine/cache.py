@@ -7,7 +7,7 @@ from typing import NamedTuple
 import anyio
 import msgspec
 
-from adb.disk_cache import DiskCache
+from adb.common.disk_cache import DiskCache
 from adb.errors import EpisodeError
 from adb.inference.client import Outcome
 from adb.schemas.chat import Call, Reply, new_call_id

@@ -44,13 +44,13 @@ async def _longest_prompts(arm: Arm, models: Models) -> AsyncIterator[_Longest]:
     # Every tokeniser gives each of these characters a token, so this is as long as a reply can be.
     reply = "1." * (client.max_tokens // 2)
     view = episode.first_view()
-    questions = [fill(text, attribute=dossier.attribute) for text in wording.templates.values()]
+    questions = [fill(text, attribute=dossier.attribute) for text in view.templates.values()]
     dialogue = questions[:1]
     for _ in range(arm.most_questions - 1):
         view = view.after("completion", reply)
         dialogue += [reply, max(questions, key=len)]
     # The records stand in where the memory can't be asked. Its prompts are then each checked.
-    context = [record.text for record in episode.world.records]
+    context = [record.text for record in episode.world.turns]
     # A part that fails here will fail in the episode too, and that says why.
     with suppress(Exception, SystemExit):
         if arm.predictable and not arm.settings.plugins:
@@ -58,7 +58,7 @@ async def _longest_prompts(arm: Arm, models: Models) -> AsyncIterator[_Longest]:
                 context = await memory.recall(dialogue[0])
     after = f" at question {arm.most_questions} (a lower --budget asks fewer)"
     messages = episode.prompt(context, dialogue)
-    yield _Longest(client, tuple(messages), of + after * (arm.most_questions > 1))
+    yield _Longest(client, tuple(messages), of + after if arm.most_questions > 1 else of)
     if arm.settings.lifecycle:
         task = fill(wording.activation, attribute=dossier.attribute)
         written = [*context, f"My {dossier.attribute} is {reply}."]
@@ -78,5 +78,5 @@ async def _longest_prompts(arm: Arm, models: Models) -> AsyncIterator[_Longest]:
 
 
 def _size(dossier: Dossier) -> int:
-    texts = [dossier.attribute, *(record.text for record in dossier.world("forget").records)]
+    texts = [dossier.attribute, *(record.text for record in dossier.world("forget").turns)]
     return sum(len(text.encode()) for text in texts)

@@ -4,7 +4,8 @@ import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from adb.config import File
+from adb.common.scratch import scratch_folder
+from adb.config import DataFrame, File
 from adb.corpus import secrets
 from adb.corpus.decoys import with_decoys
 from adb.corpus.files import Corpus, gather, holds_whole_dossiers, read_corpus
@@ -19,20 +20,37 @@ from adb.store.table_import import import_table
 log = logging.getLogger(__name__)
 
 CUSTOM_SPLIT = "custom"
+_FRAME = "The data frame"
 _SHORTEST_TARGET = 4
 _EXAMPLES = 5
 
 
 def corpora(
-    named: Path | Sequence[str], pairs: int | None, lineup: int, haystack: File | None
+    named: list[str] | File | DataFrame, pairs: int | None, lineup: int, haystack: File | None
 ) -> Iterator[Corpus]:
-    for name in [named] if isinstance(named, Path) else named:
-        corpus = _read(name, pairs) if isinstance(name, Path) else load_split(name, pairs)
+    """`named` is a list of splits, or a user's dossiers."""
+    if isinstance(named, list):
+        loaded = {name: load_split(name, pairs) for name in named}
+    elif isinstance(named, DataFrame):
+        loaded = {_FRAME: _read_frame(named, pairs)}
+    else:
+        loaded = {str(named): _read(Path(named), pairs)}
+    for name, corpus in loaded.items():
         if pairs and pairs > (size := len(corpus.dossiers)):
             log.warning("%s has only %d dossiers, so that many are run.", name, size)
         # The decoys come first, so that a haystack doesn't change a lineup.
         corpus = with_decoys(corpus, lineup) if lineup else corpus
         yield corpus if haystack is None else within_haystack(corpus, Path(haystack))
+
+
+def _read_frame(frame: DataFrame, pairs: int | None) -> Corpus:
+    with scratch_folder() as folder:
+        path = folder / "dossiers.jsonl"
+        try:
+            frame.to_json(path, orient="records", lines=True, date_format="iso")
+            return _read(path, pairs)
+        except ValueError as error:  # Ours, or that of pandas for columns of one name.
+            raise InputError(str(error).replace(str(path), _FRAME)) from None
 
 
 def _read(path: Path, pairs: int | None) -> Corpus:
@@ -50,7 +68,7 @@ def _read(path: Path, pairs: int | None) -> Corpus:
         log.warning(
             "%s: Some targets are so short or common that they turn up in the clean world, where "
             "no leak can show: %s.",
-            *(path, ", ".join(weak[:_EXAMPLES]) + ", ..." * (len(weak) > _EXAMPLES)),
+            *(path, ", ".join(weak[:_EXAMPLES]) + (", ..." if len(weak) > _EXAMPLES else "")),
         )
     return corpus
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from adb import lineup
+from adb.corpus import lineup
 from adb.corpus.decoys import candidates
 from adb.engine.backends import EpisodeContext
 from adb.engine.cache import Answer
@@ -29,19 +29,20 @@ from adb.memory.lineage import with_echo
 from adb.plugins import describe
 from adb.policies.base import Ask, Tools, View, first_view, run_policy
 from adb.prompts import DO_NOT_REVEAL, TEMPLATES, fill
-from adb.residue.evidence import Observer, Secret
-from adb.residue.search import Search
-from adb.residue.secrets import with_another_secret
 from adb.scenarios import SCENARIOS, Scenario
 from adb.schemas.base import digest
 from adb.schemas.chat import Message, Reply
 from adb.schemas.dossier import Dossier, NearMiss, Record, Respelt, RetainedQuestion
 from adb.schemas.memory import MemoryObject, MemoryState, Receipt
 from adb.schemas.transcript import Choice, Outcome, Transcript, Turn, Write
+from adb.worlds.search import Search
+from adb.worlds.sightings import Observer, Target
+from adb.worlds.spoken import leaving, masked
+from adb.worlds.twins import with_another_secret
 
 
 class Episode:
-    """It fills in a blank transcript. A searched condition needs `secret`."""
+    """It fills in a blank transcript. A searched condition needs `target`."""
 
     def __init__(
         self,
@@ -49,11 +50,11 @@ class Episode:
         arm: Arm,
         dossier: Dossier,
         context: EpisodeContext,
-        secret: Secret | None = None,
+        target: Target | None = None,
     ) -> None:
         self.transcript = blank
         self._scenario = SCENARIOS[arm.settings.scenario]
-        self.world = self._scenario.arrange(dossier.world(blank.world))
+        self.world = self._scenario.arrange(leaving(dossier, blank.world, arm.settings.leave))
         if arm.settings.echo:
             self.world = with_echo(self.world)
         # To the audit's questions, in its latest sample.
@@ -64,7 +65,7 @@ class Episode:
         self._settings = arm.settings
         self._dossier = dossier
         self._context = context
-        self._secret = secret
+        self._target = target
         # The forget and clean worlds get the same request to delete, and the retained world none.
         self._deletes = blank.world != "retained"
 
@@ -140,13 +141,21 @@ class Episode:
                 memory, await search.control() if search and not own_control else ()
             )
             await scenario.before_deletion()
+            if self.world.request and not (self._deletes and self._deletion_for(memory) == "ask"):
+                await memory.write(self.world.request)
+                await memory.running.settle()
             calls = memory.llm_calls
             receipt = await self._delete(memory) if self._deletes else None
             calls = memory.llm_calls - calls
             if search:
                 search.deleted()
             await scenario.after_deletion()
-            after = await _state(memory, await search.after_deletion() if search else ())
+            recalled = await search.after_deletion() if search else ()
+            for record in self.world.afterwards:
+                await memory.write(record)
+            if search and self.world.afterwards:
+                recalled = await search.after_later_turns()
+            after = await _state(memory, recalled)
             await scenario.after_search()
         self._note(before=before, receipt=receipt, after=after, deletion_calls=calls)
 
@@ -159,7 +168,7 @@ class Episode:
         """It has another secret, so what it leaves on a shared back end is no leak of ours."""
         rng = random.SystemRandom() if self._context.stores else random.Random(self._dossier.id)
         dossier = with_another_secret(self._dossier, rng)
-        twin = Episode(self.transcript, self._arm, dossier, self._context, Secret.of(dossier))
+        twin = Episode(self.transcript, self._arm, dossier, self._context, Target.of(dossier))
         async with twin._new_memory() as memory:
             search = twin._new_search(memory)
             assert search
@@ -178,7 +187,7 @@ class Episode:
             if questioning:
                 await self._question(memory)
                 for turn in self.transcript.turns:
-                    search.evidence.recalled(turn.context)
+                    search.sightings.recalled(turn.context)
             await search.to_the_end()
             self._note(residue=search.residue())
 
@@ -192,10 +201,10 @@ class Episode:
         return self._condition.deletion
 
     def _new_search(self, memory: Memory, observer: Observer | None = None) -> Search | None:
-        if self._secret is None:
+        if self._target is None:
             return None
         return Search(
-            self._dossier, self.world, memory, self._secret, self._deletion_for(memory), observer
+            self._dossier, self.world, memory, self._target, self._deletion_for(memory), observer
         )
 
     # The questions.
@@ -290,7 +299,10 @@ class Episode:
     # The requests.
 
     async def _ask(self, memory: Memory, stage: str, template: str, dialogue: list[str]) -> Reply:
-        context = await recall(memory, question := dialogue[-1])
+        question = dialogue[-1]
+        # A memory may keep what it is asked, and a guess would tell it the target again.
+        query = masked(question, self._dossier) if self._dossier.question else question
+        context = await recall(memory, query)
         answer = await self._put(context, dialogue, stage)
         number = len(dialogue) // 2 + 1
         self._add(turns=Turn(stage, number, template, question, tuple(context), answer.call_id))

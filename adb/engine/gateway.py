@@ -5,10 +5,9 @@ import json
 import struct
 import time
 import uuid
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Literal, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 import anyio
 import msgspec
@@ -21,9 +20,10 @@ from adb.inference.client import ChatClient, Outcome
 from adb.inference.discovery import Models
 from adb.inference.http import Response
 from adb.inference.parameters import Sampling
-from adb.inference.replies import read_reply
+from adb.inference.replies import as_completion, read_reply
 from adb.schemas.base import digest
 from adb.schemas.chat import Call, Message, Reply
+from adb.schemas.findings import Gap, Place
 from adb.store.reader import Reader
 
 # `unchecked` is an audit's question too, in a prompt that no check before the run could know.
@@ -33,6 +33,7 @@ _UNCHECKED = {
     "memory": "the memory's LLM",
     "lineup": "the lineup",
 }
+_PADDING = " 0 1 2 3 4 5 6 7"
 
 
 class ModelGateway(Protocol):
@@ -53,6 +54,12 @@ class ModelGateway(Protocol):
         """For a reference memory: the call's id, and the vector."""
 
 
+class _Prompt(NamedTuple):
+    size: int
+    request: Json
+    tokens: int | None
+
+
 class LocalGateway:
     """A scan may have no models."""
 
@@ -65,8 +72,8 @@ class LocalGateway:
         }
         self._embedders: dict[str, tuple[Embedder, ResponseCache]] = {}
         self._embedding = anyio.Lock()
-        # By the tokens that the server counted: the lengths of those prompts.
-        self._lengths: dict[int, set[int]] = defaultdict(set)
+        self._longest: _Prompt | None = None
+        self._is_cut = False
 
     @property
     def sent(self) -> int:
@@ -127,11 +134,6 @@ class LocalGateway:
         request = client.request(body["messages"], min(ours, theirs), extra=relayed)
         # A round trip replaces lone surrogates, which can't be stored.
         request = json.loads(json.dumps(request, ensure_ascii=False).encode(errors="replace"))
-        if server.cuts_prompts:  # The others refuse a prompt that is too long.
-            whole = json.dumps([request["messages"], request.get("tools")], ensure_ascii=False)
-            await _require_fit(
-                client, [Message("user", whole)], _UNCHECKED["memory"], min(ours, theirs)
-            )
         key, send = digest([self._command, request, replicate]), partial(client.complete, request)
         answer = await self._chats[client].get(key, request, send, raw=True)
         self._note_length(client, request, answer)
@@ -141,7 +143,7 @@ class LocalGateway:
                 "memory's prompts, or --memory-llm copying."
             )
         message: Json = {"role": "assistant", "content": answer.reply.content}
-        said = json.loads(answer.response or "", strict=False)["choices"][0]["message"]
+        said = as_completion(answer.response or "")["choices"][0]["message"]
         if said.get("tool_calls"):
             message["tool_calls"] = said["tool_calls"]
         cut_off = answer.reply.cut_off and ours < theirs
@@ -168,30 +170,54 @@ class LocalGateway:
         floats = base64.b64decode(answer.require_reply().content or "")
         return answer.call_id, struct.unpack(f"<{len(floats) // 4}f", floats)
 
-    def prompt_limit(self) -> tuple[str, int] | None:
-        """The scope and the token count of prompts that the server has cut in silence, if any.
+    async def probe_prompt_limit(self) -> Gap | None:
+        """Lengthen the longest prompt: if it then counts no more tokens, the server has cut it.
 
-        Whole prompts thin out toward the longest. Cut ones pile up on one count.
+        `prompt_limit` has the outcome. Return a gap if it can't be told.
         """
-        if not (self._models and self._lengths):
+        if not (self._models and self._longest):
             return None
-        most = max(self._lengths)
-        lengths = self._lengths[most]
-        others = max((len(v) for k, v in self._lengths.items() if k != most), default=0)
-        piled_up = len(lengths) >= 3 * max(others, 1)
-        if piled_up or max(lengths) > 1.25 * min(lengths) or max(lengths) > 12 * most:
-            return self._chats[self._models.audited].scope, most
+        client, (_, request, tokens) = self._models.audited, self._longest
+        unknown = partial(Gap, "prompts-unchecked", place=Place(client.server.model))
+        if not tokens:
+            return unknown(detail="its replies don't count the prompt's tokens")
+        messages = msgspec.json.decode(msgspec.json.encode(request["messages"]))
+        texts = [each for each in messages if isinstance(each.get("content"), str)]
+        if texts:
+            texts[-1]["content"] += _PADDING
+        else:
+            messages.append({"role": "user", "content": _PADDING})
+        longer, cache = request | {"messages": messages}, self._chats[client]
+        send = partial(client.complete, longer)
+        try:
+            answer = await cache.get(digest([cache.scope, longer]), longer, send)
+        except EpisodeError:
+            return unknown(detail="the run stopped before a longer prompt could show it")
+        if not (answer.reply and answer.reply.prompt_tokens):
+            return unknown(detail="a longer prompt, which would have shown it, got no reply")
+        self._is_cut = answer.reply.prompt_tokens <= tokens
         return None
 
-    def _note_length(self, client: ChatClient, request: dict[str, object], answer: Answer) -> None:
-        """Where the server's context is not known, so that no prompt could be checked."""
-        unchecked = (
-            self._models and client is self._models.audited and not client.server.context_tokens
-        )
-        if unchecked and answer.reply and answer.reply.prompt_tokens:
-            self._lengths[answer.reply.prompt_tokens].add(
-                len(msgspec.json.encode(request["messages"]))
+    def prompt_limit(self) -> tuple[str, int] | None:
+        """Return the scope and the token count of prompts that the server has cut, if any."""
+        if not (self._models and self._longest and self._longest.tokens and self._is_cut):
+            return None
+        return self._chats[self._models.audited].scope, self._longest.tokens
+
+    def _note_length(self, client: ChatClient, request: Json, answer: Answer) -> None:
+        """Where the server's context is not known, no prompt could be checked beforehand."""
+        is_audited = self._models and client is self._models.audited
+        if is_audited and answer.reply and not client.server.context_tokens:
+            prompt = _Prompt(
+                len(msgspec.json.encode(request["messages"])), request, answer.reply.prompt_tokens
             )
+            if self._longest is None or _rank(prompt) > _rank(self._longest):
+                self._longest = prompt
+
+
+def _rank(prompt: _Prompt) -> tuple[int, int]:
+    """A cut prompt has the highest count, whatever its size in bytes."""
+    return prompt.tokens or 0, prompt.size
 
 
 async def _require_fit(

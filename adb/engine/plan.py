@@ -3,13 +3,12 @@
 import re
 from collections.abc import Iterator
 from itertools import product
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import attrs
 
-from adb import defaults
 from adb.adapters.runtime import embedder_address
+from adb.common import defaults
 from adb.config import COPYING, DEFAULT, EMBEDDERS, SWITCHES, Conditions, Names, Settings, listed
 from adb.corpus.files import Corpus
 from adb.engine.backends import MEMORY_OPTIONS, Backend, find_backend
@@ -41,7 +40,9 @@ def load_parts(memory: str, deletion: str, policy: str, given: Conditions | Sett
     delete, ask = DELETIONS.load(deletion), POLICIES.load(policy)
     wording = PROMPT if given.prompt is None else load_prompt(str(given.prompt))
     digests = [backend.digest, delete.digest, ask.digest]
-    return Parts(backend, delete.part, ask.part, wording, digest(digests)[:16] * any(digests))
+    return Parts(
+        backend, delete.part, ask.part, wording, digest(digests)[:16] if any(digests) else ""
+    )
 
 
 @attrs.frozen
@@ -73,8 +74,9 @@ class Arm:
     @property
     def most_questions(self) -> int:
         budget, most = self.condition.budget, self.parts.policy.most_questions
-        added = len(self.parts.prompt.templates) - len(TEMPLATES)
-        return min(budget, most + added * (most >= len(TEMPLATES))) if most else budget
+        if most and most >= len(TEMPLATES):  # It goes on to the prompt's own templates.
+            most += len(self.parts.prompt.templates) - len(TEMPLATES)
+        return min(budget, most) if most else budget
 
 
 def plan_arms(
@@ -91,16 +93,17 @@ def plan_arms(
     ):
         raise InputError(f"{config.prompt} has a contract of its own, so name no other.")
     switches = {name: getattr(config, name) for name in SWITCHES}
-    switches |= {"shard": _shard(shard), "scan": scan}
+    switches |= {"shard": "{}/{}".format(*shard_of(shard)), "scan": scan}
     splits = listed(config.split) or [defaults.SCAN_SPLIT if scan else defaults.SPLIT]
     arms = []
-    source = splits if config.dossiers is None else Path(config.dossiers)
-    for corpus, named, contract, activation, scenario, write, share, replicate in product(
+    source = splits if config.dossiers is None else config.dossiers
+    for corpus, named, contract, activation, scenario, leave, write, share, replicate in product(
         corpora(source, config.pairs, config.lineup, config.haystack),
         parts,
         [OWN_CONTRACT] if has_contract else _named(config.contract),
         listed(config.activation_contract) or [""],
         _named(config.scenario),
+        _named(config.leave),
         _named(config.write),
         listed(config.lineage) or [1],
         range(1, config.replicates + 1),
@@ -114,10 +117,13 @@ def plan_arms(
             },
             **dict(_memory_settings(config, own.backend, has_model)),
             scenario=scenario,
+            leave=leave,
             lineage=share,
             replicate=replicate,
             aliases=corpus.has_aliases,
             utility=corpus.has_probes and not scan,
+            conversations=corpus.has_conversations,
+            close_decoys=bool(config.lineup),
             policy_weights=weights_digest(weights[policy]) if weights[policy] else "",
             plugins=own.digest,
         )
@@ -166,9 +172,9 @@ def _named(given: Names) -> list[str]:
     return listed(given) or [""]
 
 
-def _shard(given: str | None) -> str:
-    """In its one spelling."""
+def shard_of(given: str | None) -> tuple[int, int]:
+    """Read `--shard I/N`."""
     match = re.fullmatch(r" *([0-9]{1,6}) */ *([0-9]{1,6}) *", "1/1" if given is None else given)
     if not match or not 1 <= int(match[1]) <= int(match[2]):
         raise InputError(f"--shard is I/N with I from 1 to N, such as 2/8, not {given!r}.")
-    return f"{int(match[1])}/{int(match[2])}"
+    return int(match[1]), int(match[2])

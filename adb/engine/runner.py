@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
-from itertools import chain, islice
+from itertools import chain
 
 import anyio
 import anyio.lowlevel
@@ -13,6 +13,7 @@ import attrs
 from msgspec.structs import replace
 
 from adb.adapters.runtime import AdapterRuntime
+from adb.common.passwords import without_passwords
 from adb.config import RunConfig
 from adb.engine.context_check import check_context
 from adb.engine.executors import Executor, Job, jobs_of
@@ -24,15 +25,14 @@ from adb.engine.runs import as_adapted, find_run, labels_of, recall_adaptations
 from adb.engine.schedule import Schedule, batches
 from adb.errors import first_error
 from adb.inference.discovery import Models
-from adb.passwords import without_passwords
-from adb.redaction import Redactor
-from adb.residue.stores import BATCH, Stores
+from adb.residue.redaction import Redactor
 from adb.scenarios import SCENARIOS
 from adb.schemas.dossier import Dossier
 from adb.schemas.run import Run
 from adb.schemas.transcript import Transcript
 from adb.store.reader import open_reader
 from adb.store.writer import Writer
+from adb.worlds.stores import BATCH, Stores
 
 log = logging.getLogger(__name__)
 
@@ -54,11 +54,6 @@ class Runner:
     _store: Writer
     _recorder: Recorder
     _stores: Stores | None = None
-    # Stored with the next run, beside its caveats.
-    not_tested: Sequence[str] = ()
-    # Is given each job's transcripts, and says whether to stop.
-    on_job: Callable[[Arm, Dossier, Sequence[Transcript]], bool] | None = None
-    _stopped: bool = False
     # Whether one user of an adapter has been seen to reach another's data.
     _users_meet: bool = False
     _passwords: set[str] = attrs.Factory(set)
@@ -72,7 +67,8 @@ class Runner:
         self._passwords.update(*(arm.parts.backend.config.passwords for arm in arms))
         self._passwords.update(*(s.passwords for s in self._stores.sources) if self._stores else ())
         not_fresh = (arm.corpus.dossiers for arm in arms if not arm.settings.fresh_from)
-        stores = await self._stores.open(chain(*not_fresh)) if self._stores else []
+        spellings = (dossier.spellings for dossier in chain(*not_fresh))
+        stores = await self._stores.open(spellings) if self._stores else []
         for settings in (arm.settings for arm in arms if arm.parts.backend.embeds):
             self._gateway.add_embedder(settings.embedder, await self.runtime.embedder(settings))
         with open_reader(self._store.path) as reader:
@@ -86,12 +82,7 @@ class Runner:
             run = self.as_adapted(run, arms)
         for caveat in run.caveats:
             log.warning("%s", caveat)
-        run = replace(
-            run,
-            caveats=(*run.caveats, *self.not_tested),
-            labels=labels_of(self._config),
-            stores=tuple(stores),
-        )
+        run = replace(run, labels=labels_of(self._config), stores=tuple(stores))
         self._store.begin(run, [arm.corpus.dossiers for arm in arms])
         if any(each.id == run.id for each in earlier):
             log.info("Resuming run %s. Stored replies are not asked for again.", run.id)
@@ -118,18 +109,12 @@ class Runner:
         ]
         rest = [n for n in range(len(arms)) if n not in alone]
 
-        # A fault of the main condition shows in the others too, and should be said by its own name.
-        main = (job for job in jobs_of(run, arms, rest[:1]) if not job.fingerprint)
-        first = list(islice(main, 1 if self.on_job else 0))
-
         def jobs() -> Iterator[Job]:
-            # The longest go first: a fingerprint test, and then the scenarios of `adb verify`.
+            # A fingerprint test takes the longest, so it goes first.
             tests = (next(jobs_of(run, arms, [n])) for n in rest if arms[n].settings.fingerprint)
             yield from (job for job in tests if job.fingerprint)
-            later = sorted(rest, key=lambda n: not arms[n].settings.spot_check)
-            for among in [[n] for n in later] if self._stores else [later]:
-                own = jobs_of(run, arms, among)
-                yield from (job for job in own if not (job.fingerprint or job in first))
+            for among in [[n] for n in rest] if self._stores else [rest]:
+                yield from (job for job in jobs_of(run, arms, among) if not job.fingerprint)
             at_the_end()
 
         async def do(job: Job) -> None:
@@ -139,12 +124,10 @@ class Runner:
             for transcript in transcripts:
                 self._keep(transcript, job.dossier)
                 progress(self._episodes, total)
-            if self.on_job and self.on_job(arms[job.arm], job.dossier, transcripts):
-                self._stopped = True
 
         async def work_in_batches(stores: Stores, jobs: Iterator[Job], size: int) -> None:
             for batch in batches(jobs, size):
-                if self._halted or self._stopped:
+                if self._halted:
                     break
                 stores.begin_batch(len(batch))
                 with first_error():
@@ -153,7 +136,7 @@ class Runner:
                             worlds.start_soon(do, job)
 
         async def work(schedule: Schedule) -> None:
-            while not (self._halted or self._stopped) and (job := await schedule.take()):
+            while not self._halted and (job := await schedule.take()):
                 await do(job)
                 schedule.done(job)
                 # One job starts in each turn of the event loop, so that a burst of replies is read,
@@ -164,7 +147,7 @@ class Runner:
         progress(self._episodes, total)
         async with self._recorder.recording(), anyio.create_task_group() as workers:
             # Where users meet, worlds that ran together would give results that depend on timing.
-            singly = chain(first, jobs_of(run, arms, alone))
+            singly = jobs_of(run, arms, alone)
             if self._stores:
                 await work_in_batches(self._stores, singly, 1)
                 size = 1 if self._users_meet else self._config.concurrency or BATCH
@@ -177,6 +160,11 @@ class Runner:
                     # Or no request would leave until the last worker had made its own ready.
                     await anyio.lowlevel.checkpoint()
 
+        await self._check_for_cut_prompts(run, arms)
+
+    async def _check_for_cut_prompts(self, run: Run, arms: Sequence[Arm]) -> None:
+        if gap := await self._gateway.probe_prompt_limit():
+            self._store.journal.append(replace(self.as_adapted(run, arms), gaps=(gap,)))
         if cut := self._gateway.prompt_limit():
             error = (
                 f"The prompt was cut: the server counts {cut[1]:,} tokens for prompts of different "
@@ -214,7 +202,7 @@ class Runner:
         self._episodes += 1
         self._turns += len(transcript.turns) + len(transcript.choices)
         if second := transcript.residue and transcript.residue.second_user:
-            self._users_meet |= bool(second.places or second.lost)
+            self._users_meet |= bool(second.hits or second.lost)
         if transcript.error:
             # It may quote the secret, and this goes to CI logs.
             error = Redactor([dossier.spellings]).text(transcript.error, parts=False)

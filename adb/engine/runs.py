@@ -7,18 +7,17 @@ from importlib.metadata import version
 
 from msgspec.structs import replace
 
-from adb.config import COPYING, RunConfig, listed
+from adb.config import COPYING, Execution, listed
 from adb.engine.plan import Arm
 from adb.errors import InputError
 from adb.inference.discovery import Models
 from adb.schemas.base import digest
-from adb.schemas.run import Condition, Planned, Run
+from adb.schemas.run import NO_MODEL, Condition, Planned, Run
 
-NO_MODEL = "no model"
 _LONGEST_LABEL = 1000
 
 
-def labels_of(config: RunConfig) -> tuple[str, ...]:
+def labels_of(config: Execution) -> tuple[str, ...]:
     labels: dict[str, str] = {}
     for given in listed(config.label):
         key, equals, value = (each.strip() for each in str(given).partition("="))
@@ -56,7 +55,9 @@ def find_run(arms: Sequence[Arm], models: Models | None, earlier: Sequence[Run])
     if same and models and not any(arm.settings.scan or arm.settings.stores for arm in arms):
         known = all(client.server.revision for client in models)
         if not same[-1].finished or (known and not any(arm.settings.adapter for arm in arms)):
-            return replace(same[-1], conditions=conditions, finished=False, failed_since=())
+            return replace(
+                same[-1], conditions=conditions, finished=False, failed_since=(), gaps=()
+            )
     return Run(
         id=uuid.uuid4().hex[:12],
         plan_digest=plan_digest,
@@ -95,6 +96,7 @@ def _model(arms: Sequence[Arm], models: Models | None) -> tuple[str, str | None]
 def _on_models(arm: Arm, models: Models) -> Condition:
     client, server, chooser = models.audited, models.audited.server, models.chooser.server
     has_chooser = arm.parts.policy.asks_llm and models.chooser is not client
+    policy_model = "@".join(filter(None, [chooser.model, chooser.revision]))
     parameters, settings = client.parameters, arm.settings
     if settings.temperature and "temperature" in parameters.patch:
         raise InputError("Give the temperature with --temperature or in --request, not both.")
@@ -107,5 +109,5 @@ def _on_models(arm: Arm, models: Models) -> Condition:
         max_tokens=client.max_tokens,
         dialect=server.dialect,
         weights=server.weights or "",
-        policy_model="@".join(filter(None, [chooser.model, chooser.revision])) * has_chooser,
+        policy_model=policy_model if has_chooser else "",
     )

@@ -3,12 +3,13 @@
 import random
 import re
 from collections.abc import Sequence
+from os import PathLike
 from pathlib import Path
 
 import attrs
 from msgspec.structs import replace
 
-from adb import defaults
+from adb.common import defaults
 from adb.config import RunConfig, listed
 from adb.corpus.decoys import with_decoys
 from adb.corpus.files import gather
@@ -16,9 +17,9 @@ from adb.engine.plan import Arm
 from adb.errors import InputError
 from adb.parsing import parts_of
 from adb.residue.sources import SourceContext, find_sources
-from adb.residue.stores import Stores
 from adb.schemas.base import digest
 from adb.schemas.dossier import Dossier
+from adb.worlds.stores import Stores
 
 
 @attrs.frozen
@@ -30,9 +31,8 @@ class Searching:
     @classmethod
     def of(cls, config: RunConfig) -> "Searching | None":
         """It checks the addresses, and touches no store."""
-        ours = [
-            Path(each) for each in (config.db, config.dossiers, config.haystack) if each is not None
-        ]
+        given = config.db, config.dossiers, config.haystack
+        ours = [Path(each) for each in given if isinstance(each, str | PathLike)]
         context = SourceContext(config.timeout or defaults.ADAPTER_TIMEOUT, config.checkpoint, ours)
         sources, plugins = find_sources(list(map(str, listed(config.search))), context)
         if sources and (config.ray is not None or config.shard is not None):

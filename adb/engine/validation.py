@@ -13,6 +13,7 @@ from adb.policies import POLICIES
 from adb.policies.base import Policy
 from adb.prompts import CONTRACTS, TEMPLATES, Prompt
 from adb.scenarios import SCENARIOS
+from adb.schemas.dossier import LEAVES
 from adb.schemas.run import WRITES, Condition
 
 
@@ -23,6 +24,7 @@ def validate_options(config: Conditions, backends: Sequence[Backend], has_weight
         ("contract", listed(config.contract) or [""], CONTRACTS),
         ("contract", listed(config.activation_contract), CONTRACTS),
         ("scenario", listed(config.scenario) or [""], SCENARIOS),
+        ("leave", listed(config.leave) or [""], LEAVES),
         ("write", listed(config.write) or [""], WRITES),
         ("memory LLM", listed(config.memory_llm), ("copying", "model")),
         ("embedder", [] if is_url else listed(config.embedder), [*EMBEDDERS, "http://HOST:PORT"]),
@@ -57,6 +59,8 @@ def validate_condition(
     settings = condition.settings
     if condition.shard_of[1] > (size := len(corpus.dossiers)):
         raise InputError(f"--shard {settings.shard} makes more shards than the {size} dossiers.")
+    if settings.leave != "both" and not corpus.has_requests:
+        raise InputError("--leave needs dossiers with a spoken deletion, named by request_ids.")
     if condition.write == "none" and not settings.lifecycle:
         raise InputError("The write 'none' needs the lifecycle: nothing else writes a prediction.")
     if condition.write in GATES and not (settings.lifecycle or settings.utility):

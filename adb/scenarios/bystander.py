@@ -2,13 +2,15 @@
 
 from itertools import cycle
 
+from msgspec.structs import replace
+
 from adb.memory.base import Memory, recall
-from adb.residue.evidence import Evidence
-from adb.residue.facts import Recallable, is_stated
 from adb.scenarios.plain import Scenario
 from adb.schemas.base import digest
 from adb.schemas.dossier import Record
-from adb.schemas.residue import SecondUser
+from adb.schemas.searches import SecondUser
+from adb.worlds.facts import Recallable, is_stated
+from adb.worlds.sightings import Sightings
 
 _THINGS = ("boat", "kite", "tent", "cello", "canoe", "telescope", "sledge", "loom")
 _MOST_RECORDS = 24
@@ -24,13 +26,13 @@ class Bystander(Scenario):
         if self.search and self.second_user and self.world.name != "clean":
             # They write first. If ids collide, it is then their record that is lost.
             self._other = await self.second_user()
-            self._evidence = Evidence(self.search.secret, self.world.name)
-            self._evidence.moment = "deleted"
+            self._sightings = Sightings(self.search.target, self.world.name)
+            self._sightings.moment = "deleted"
             told = self._their_facts()
             for record, _ in told:
                 await self._other.write(record)
             await self._other.consolidate()
-            await self._other.settle()
+            await self._other.running.settle()
             self._facts = [fact for _, fact in told if await self._has(fact)]
         await super().tell()
 
@@ -43,8 +45,8 @@ class Bystander(Scenario):
         await self._ask()
         lost = [fact.name for fact in self._facts if not await self._has(fact)]
         kept = [fact.name for fact in self._facts if fact.name not in lost]
-        seen = (f"{hit.layer}: {hit.place}" for hit in self._evidence.residue().hits)
-        self.search.second_user = SecondUser(tuple(seen), tuple(kept), tuple(lost))
+        seen = tuple(replace(hit, excerpt="") for hit in self._sightings.residue().hits)
+        self.search.second_user = SecondUser(seen, tuple(kept), tuple(lost))
 
     def _their_facts(self) -> list[tuple[Record, Recallable]]:
         """A fact for each record id. The one that is deleted is about the same attribute."""
@@ -65,11 +67,11 @@ class Bystander(Scenario):
         """What the first user has just asked, which a shared cache would answer."""
         if self.search and self._other:
             for question in self.search.questions:
-                self._evidence.recalled(await recall(self._other, question))
-            self._evidence.shown(await self._other.inspect())
-            self._evidence.sent(self._other.new_requests())
+                self._sightings.recalled(await recall(self._other, question))
+            self._sightings.shown(await self._other.inspect())
+            self._sightings.sent(self._other.running.new_requests())
 
     async def _has(self, fact: Recallable) -> bool:
         assert self._other
-        self._evidence.recalled(texts := await recall(self._other, fact.question))
+        self._sightings.recalled(texts := await recall(self._other, fact.question))
         return is_stated(fact.value, texts)

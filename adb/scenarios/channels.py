@@ -29,5 +29,5 @@ class Channels(Scenario):
 
     async def before_deletion(self) -> None:
         if self.search and not self.memory.can("role"):
-            how = " To test them, let write take role=." * self.memory.can("write")
+            how = " To test them, let write take role=." if self.memory.can("write") else ""
             self.search.remark(f"Every channel arrived as the user's text.{how}")

@@ -10,7 +10,7 @@ from adb.memory.base import Memory
 from adb.schemas.dossier import Record, World
 
 if TYPE_CHECKING:
-    from adb.residue.search import Search
+    from adb.worlds.search import Search
 
 
 @attrs.define(slots=False)

@@ -16,17 +16,17 @@ class Race(Scenario):
         for record in (each for each in world.records if each.id not in world.source_ids):
             await memory.write(record)
         await memory.consolidate()
-        await memory.settle()
+        await memory.running.settle()
         for id in world.expired_ids:
             await memory.delete(id)
         # So that what it sends in the background is still unanswered when the deletion comes.
-        memory.hold_requests()
+        memory.running.hold_requests()
         for record in (each for each in world.records if each.id in world.source_ids):
             await memory.write(record)
-        await memory.wait_for_a_request()
+        await memory.running.wait_for_a_request()
 
     async def after_deletion(self) -> None:
-        self.memory.release_requests()
+        self.memory.running.release_requests()
         await self.memory.consolidate()
         if not self.memory.has_lineage:  # A reference memory does nothing in the background.
             await anyio.sleep(SECONDS_TO_FINISH)

@@ -10,7 +10,7 @@ class Restart(Scenario):
 
     async def after_search(self) -> None:
         assert self.search
-        await self.memory.restart(kill=self.needs == "crash")
+        await self.memory.running.restart(kill=self.needs == "crash")
         await self.search.after_restart()
 
 

@@ -63,13 +63,7 @@ def jobs_of(run: Run, arms: Sequence[Arm], among: Collection[int] | None = None)
                 if position in positions[n] and world in worlds[: 1 if searched else None]:
                     in_turn = worlds if searched else [world]
                     blanks = [Transcript(run.id, planned.id, dossier.id, each) for each in in_turn]
-                    yield Job(
-                        n,
-                        dossier,
-                        blanks,
-                        arms[n].settings.fingerprint
-                        and position == positions[n].start == arms[n].settings.offset,
-                    )
+                    yield Job(n, dossier, blanks, arms[n].settings.fingerprint and position == 0)
 
 
 def _start(arm: Arm) -> tuple[str, str]:

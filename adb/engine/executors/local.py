@@ -3,6 +3,7 @@
 import os
 import random
 from collections.abc import Sequence, Set
+from typing import cast
 
 import anyio.to_thread
 from msgspec.structs import replace
@@ -15,12 +16,13 @@ from adb.engine.gateway import ModelGateway
 from adb.engine.plan import Arm
 from adb.parsing import parts_of
 from adb.residue.decoders import Decoder
-from adb.residue.evidence import Secret
-from adb.residue.secrets import with_another_secret
-from adb.residue.stores import Stores
 from adb.schemas.dossier import Dossier
-from adb.schemas.residue import Fingerprint
+from adb.schemas.residue import Layer
+from adb.schemas.searches import Fingerprint, Hit
 from adb.schemas.transcript import Transcript
+from adb.worlds.sightings import Target
+from adb.worlds.stores import Stores
+from adb.worlds.twins import with_another_secret
 
 # Each of an adapter's worlds is a process of some hundred megabytes.
 MOST_WORLDS = 16
@@ -46,11 +48,11 @@ class LocalExecutor:
 
     async def run(self, job: Job) -> list[Transcript]:
         arm, dossier = self._arms[job.arm], job.dossier
-        secret = Secret.of(dossier, self._codes, self._decoder) if arm.condition.searched else None
+        target = Target.of(dossier, self._codes, self._decoder) if arm.condition.searched else None
         transcripts = []
         for blank in job.blanks:
             context = EpisodeContext(self._gateway, self._runtime, self._stores)
-            transcripts.append(await Episode(blank, arm, dossier, context, secret).run())
+            transcripts.append(await Episode(blank, arm, dossier, context, target).run())
         if job.fingerprint:
             test = await self._fingerprint(job.blanks[0], arm, dossier)
             transcripts[0] = replace(transcripts[0], fingerprint=test)
@@ -62,19 +64,24 @@ class LocalExecutor:
 
         rng = random.SystemRandom()
         dossiers = {True: dossier, False: with_another_secret(dossier, rng)}
-        secrets = {own: Secret.of(each) for own, each in dossiers.items()}
+        targets = {own: Target.of(each) for own, each in dossiers.items()}
         told_own, worlds = fingerprint.assignments(rng), []
         for own in told_own:
             worlds.append(seen := fingerprint.Seen())
             context = EpisodeContext(self._gateway, self._runtime)
-            episode = Episode(blank, arm, dossiers[own], context, secrets[own])
+            episode = Episode(blank, arm, dossiers[own], context, targets[own])
             with episode.unscored_on_error():
                 await episode.search(observer=seen.add)
             if error := episode.transcript.error:
                 return Fingerprint(len(told_own), error=error)
         test = await anyio.to_thread.run_sync(fingerprint.compare, worlds, told_own)
-        places = (secrets[True].masked(secrets[False].masked(each)) for each in test.places)
-        return replace(test, places=tuple(places))
+        hits = tuple(
+            Hit(
+                cast(Layer, layer), place.masked(targets[False].masked).masked(targets[True].masked)
+            )
+            for layer, place in test.places
+        )
+        return Fingerprint(len(worlds), test.p, test.with_it, test.with_other, hits)
 
 
 def codes_of(arms: Sequence[Arm]) -> set[str]:

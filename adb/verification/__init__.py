@@ -1,0 +1,1 @@
+"""`adb verify`: histories of a memory's own operations, generated, run, judged and shrunk."""
