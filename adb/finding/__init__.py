@@ -1,0 +1,1 @@
+"""`adb find`: the search for real values in real stores. It only reads."""
