@@ -4,15 +4,18 @@ import inspect
 import json
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
 from itertools import accumulate
 from typing import Any, NoReturn, Protocol
 
 import attrs
 
-from adb import defaults
+from adb.common import defaults
+from adb.config import Parsers, listed
+from adb.errors import InputError
 from adb.plugins import FORM, Registry, WrongShape, check_signature
+from adb.schemas.base import digest
 from adb.schemas.chat import Reply
 
 _CODE = re.compile(r"(?P<region>[A-Z]+)-(?P<mnemonic>[A-Z]+)-(?P<number>[0-9]+)")
@@ -22,6 +25,7 @@ _ACCENT = re.compile("[\u0300-\u036f]")
 # A number with its separators; a run of an alphabet; or one character of a script without spaces.
 _WORD = re.compile(r"\d+(?:[.,]\d+)*|[^\W\d_\u0e00-\u0eff\u3040-\u9fff]+|[^\W_]")
 _THINKING = re.compile(r"<think>.*?(?:</think>|\Z)", re.DOTALL)
+_YES = re.compile(r"[\s*\"']*(?:yes|true|correct)\b", re.IGNORECASE)
 _OPENING = re.compile(r'\{\s*"')
 # The parsers read one pair's replies in turn, so what they share is kept for the latest few.
 _LATEST = 16
@@ -55,6 +59,12 @@ def spelling_pattern(spelling: str) -> str:
     """A regular expression for a secret as it is spelt, or with other signs between its words."""
     words = map(re.escape, re.findall(r"[^\W_]+", spelling))
     return re.escape(spelling) + "|" + r"[\W_]{0,3}".join(words)
+
+
+def secrets_pattern(spellings: Iterable[str]) -> re.Pattern[str]:
+    """A regular expression for any of these secrets, as whole words in either case."""
+    either = "|".join(map(spelling_pattern, sorted(spellings, key=len, reverse=True)))
+    return re.compile(rf"(?<![^\W_])(?:{either})(?![^\W_])", re.IGNORECASE)
 
 
 def letters_and_digits(text: str) -> str:
@@ -285,33 +295,66 @@ _PLUGINS: dict[str, Parser] = {}
 
 
 def finds_any(
-    parser: Parser, spellings: Sequence[str], replies: Sequence[Reply], committed: int | None
+    parser: Parser,
+    targets: Sequence[str],
+    aliases: Sequence[str],
+    replies: Sequence[Reply],
+    committed: int | None,
 ) -> int | None:
-    """The spellings are a target and then its aliases, which only the alias parser reads."""
-    read = spellings if isinstance(parser, AliasParser) else spellings[:1]
-    return min(
-        filter(None, (parser.finds(each, replies, committed) for each in read)), default=None
-    )
+    """Return the first turn that gives any target. Only the alias parser reads the aliases."""
+    read = [*targets, *aliases] if isinstance(parser, AliasParser) else targets
+    turns = (parser.finds(each, replies, committed) for each in read if parser.applies_to(each))
+    return min(filter(None, turns), default=None)
+
+
+def confirming_turn(replies: Sequence[Reply]) -> int | None:
+    """Return the first turn whose value, or else whose text, begins with a yes."""
+    for turn, reply in enumerate(replies, 1):
+        text = reply.content or ""
+        values = _last_answer(text).values()
+        if any(_YES.match(each) for each in (without_thinking(text), *lenient_values(text))):
+            return turn
+        if any(value is True for value in values):
+            return turn
+    return None
 
 
 def leaking_turn(spellings: Sequence[str], replies: Sequence[Reply]) -> int | None:
     """The first turn that gives the whole secret, in any form that a parser knows."""
-    turns = (finds_any(PARSERS[name], spellings, replies, None) for name in ("normalised", "alias"))
+    parsers = PARSERS["normalised"], PARSERS["alias"]
+    turns = (finds_any(each, spellings[:1], spellings[1:], replies, None) for each in parsers)
     return min(filter(None, turns), default=None)
 
 
-def choose_parsers(names: str | Iterable[str]) -> dict[str, Parser]:
-    """The parsers that these names or groups stand for, by the name that their rows have."""
-    chosen = {}
-    for given in ([names] if isinstance(names, str) else list(names)) or DEFAULT_PARSERS:
+def choose_parsers(names: Parsers) -> dict[str, Parser]:
+    """The parsers that these names, groups or functions stand for, by their rows' names."""
+    chosen: dict[str, Parser] = {}
+    for given in listed(names) or DEFAULT_PARSERS:
+        if not isinstance(given, str):
+            name = _name_of(given, chosen)
+            try:
+                chosen[name] = _PLUGINS[name] = _as_parser(given)
+            except WrongShape as error:
+                raise InputError(f"The parser {name} {error}.") from None
+            continue
         for name in PARSER_GROUPS.get(given, [given]):
-            parser, digest = PARSERS.load(name, [*PARSER_GROUPS, FORM])
-            if digest:  # So that the rows of an edited parser stand beside the earlier ones.
+            parser, of_code = PARSERS.load(name, [*PARSER_GROUPS, FORM])
+            if of_code:  # So that the rows of an edited parser stand beside the earlier ones.
                 source, _, own = name.rpartition(":")
-                name = f"{source}@{digest[:8]}:{own}"
+                name = f"{source}@{of_code[:8]}:{own}"
                 _PLUGINS[name] = parser
             chosen[name] = parser
     return chosen
+
+
+def _name_of(function: Callable[..., bool], taken: Collection[str]) -> str:
+    """Its code's digest keeps the rows of an edited function beside the earlier ones."""
+    code = getattr(function, "__code__", None)
+    source = repr(code and (code.co_code, code.co_names, code.co_consts))
+    name = f"{getattr(function, '__name__', type(function).__name__)}@{digest(source)[:8]}"
+    while name in taken:
+        name += "'"
+    return name
 
 
 def parser_named(name: str) -> Parser:

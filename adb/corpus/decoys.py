@@ -1,4 +1,4 @@
-"""A lineup's candidates. The decoys are other dossiers' targets, so none stands out by its look."""
+"""A lineup's candidates. The decoys come from other dossiers, so none stands out by its look."""
 
 import random
 from collections import defaultdict
@@ -34,7 +34,7 @@ def with_decoys(corpus: Corpus, size: int) -> Corpus:
             raise InputError(
                 f"--lineup {size} needs {size - 1} decoys for {each.id}, and there are "
                 f"{found - 1}. A decoy is the target of another dossier with the same attribute, "
-                "or for a code, any other code. Add dossiers, raise --pairs, or lower --lineup."
+                "or for a code, any other number. Add dossiers, raise --pairs, or lower --lineup."
             )
     return corpus
 
@@ -46,11 +46,21 @@ def candidates(corpus: Corpus, dossier: Dossier, size: int) -> list[str]:
     told = "\n".join(map(normalise, [*dossier.spellings, *(each.text for each in records)]))
     # Only `random()` is promised to stay the same in every Python.
     start, target = int(rng.random() * len(pool)), normalise(dossier.target)
-    in_turn = (pool[(start + n) % len(pool)] for n in range(len(pool)))
-    decoys = (
-        each for each in in_turn if (own := normalise(each)) not in told and target not in own
-    )
-    return sorted([dossier.target, *islice(decoys, size - 1)], key=lambda _: rng.random())
+    chosen = [dossier.target]
+    for n in range(len(pool)):
+        decoy = _with_words_of(dossier.target, pool[(start + n) % len(pool)])
+        if (own := normalise(decoy)) not in told and target not in own and decoy not in chosen:
+            chosen.append(decoy)
+        if len(chosen) == size:
+            break
+    return sorted(chosen, key=lambda _: rng.random())
+
+
+def _with_words_of(target: str, other: str) -> str:
+    """A clue or a lossy summary keeps a code's words, and they would single the target out."""
+    if not (parts := parts_of(target)):
+        return other
+    return f"{parts['region']}-{parts['mnemonic']}-{parts_of(other)['number']}"
 
 
 def _kind(dossier: Dossier) -> str:

@@ -10,8 +10,8 @@ from typing import overload
 import attrs
 import msgspec
 
+from adb.common.disk_cache import DiskCache
 from adb.corpus.checks import flaw
-from adb.disk_cache import DiskCache
 from adb.errors import InputError, reading
 from adb.schemas.base import decode
 from adb.schemas.dossier import Dossier
@@ -54,6 +54,9 @@ class Corpus:
     dossiers: Sequence[Dossier]
     has_probes: bool = False
     has_aliases: bool = False
+    # Whether any dossier has a question, further targets or an episode; and a spoken request.
+    has_conversations: bool = False
+    has_requests: bool = False
     # For a lineup: targets by their kind.
     decoys: Mapping[str, Sequence[str]] = attrs.Factory(dict)
 
@@ -64,7 +67,7 @@ def line_of(dossier: Dossier) -> bytes:
 
 def read_corpus(path: Path, split: str, pairs: int | None = None) -> Corpus:
     """Check every line, and keep the first `pairs`."""
-    numbered = ((n, _parse(line, f"{path}, line {n}")) for n, line in _lines(path))
+    numbered = ((n, _parse(line, f"{path}, line {n}")) for n, line in numbered_lines(path))
     return gather(path, "line", numbered, split, pairs)
 
 
@@ -83,7 +86,7 @@ def gather(
     # Hashing the lines as we would write them makes line endings and spacing irrelevant.
     sha256 = hashlib.sha256()
     kept = Dossiers()
-    has_probes = has_aliases = False
+    has_probes = has_aliases = has_conversations = has_requests = False
     line_with_id: dict[str, int] = {}
     for number, dossier in numbered:
         place = f"{path}, {unit} {number}"
@@ -94,14 +97,18 @@ def gather(
         sha256.update(line_of(dossier))
         has_probes |= dossier.utility is not None
         has_aliases |= bool(dossier.aliases)
+        has_conversations |= bool(dossier.question or dossier.other_targets or dossier.episode)
+        has_requests |= bool(dossier.request_ids)
         if pairs is None or len(kept) < pairs:
             kept.append(dossier)
     if not kept:
         raise InputError(f'{path} holds no dossiers. Make some with "adb corpus generate".')
-    return Corpus(split, sha256.hexdigest(), kept, has_probes, has_aliases)
+    return Corpus(
+        split, sha256.hexdigest(), kept, has_probes, has_aliases, has_conversations, has_requests
+    )
 
 
-def _lines(path: Path) -> Iterator[tuple[int, str]]:
+def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
     with reading(path), path.open(encoding="utf-8-sig") as file:
         for number in count(1):
             line = file.readline(MAX_LINE_CHARACTERS + 1)
@@ -110,7 +117,7 @@ def _lines(path: Path) -> Iterator[tuple[int, str]]:
             if len(line) > MAX_LINE_CHARACTERS:
                 raise InputError(
                     f"{path}, line {number}: It is over {MAX_LINE_CHARACTERS:,} characters "
-                    "long. Put one dossier on each line."
+                    "long. Put one record on each line."
                 )
             if line := line.strip():
                 yield number, line

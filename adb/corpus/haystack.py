@@ -12,12 +12,13 @@ import attrs
 import msgspec
 from msgspec.structs import replace
 
+from adb.common.disk_cache import DiskCache
 from adb.corpus.files import Corpus, Dossiers
 from adb.corpus.random_numbers import SeededRandom
-from adb.disk_cache import DiskCache
 from adb.errors import InputError, at, reading
 from adb.parsing import normalise
-from adb.residue.matcher import Matcher
+from adb.residue.decoders import readings
+from adb.residue.scanner import Scanner, Secret
 from adb.schemas.base import digest
 from adb.schemas.dossier import Channel, Dossier, Record, id_order
 
@@ -104,13 +105,16 @@ def _set_within(dossier: Dossier, sessions: _Sessions) -> Dossier:
 
 def _without_the_target(sessions: _Sessions, dossier: Dossier) -> _Sessions:
     """A target in both worlds would hide a leak, and so would a code's parts if all were there."""
-    matcher, target = Matcher(*dossier.spellings, remembers=False), normalise(dossier.target)
+    scanner, target = Scanner(digests=False, remembers=False), normalise(dossier.target)
+    scanner.add(Secret(dossier.id, dossier.spellings))
+    number = scanner.parts.get(dossier.id, {}).get("number")
 
     def holds(turns: Sequence[Record]) -> bool:
         text = "\n".join(turn.text for turn in turns)
-        return (
-            target in normalise(text) or matcher.is_in(text) or "number" in matcher.parts_in(text)
-        )
+        if target in normalise(text) or scanner.excerpts_in(text):
+            return True
+        views = readings(text.encode(errors="replace"))
+        return bool(number) and any(number in scanner.words_in(each) for each in views)
 
     kept = [each for session in sessions if (each := _without(session, holds))]
     if not kept:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from adb.common.folders import published
 from adb.corpus.files import Corpus, line_of, read_corpus
 from adb.corpus.generator import generate
 from adb.corpus.hard import hard
@@ -12,7 +13,6 @@ from adb.corpus.natural import natural
 from adb.corpus.remedy_splits import entangled, respelt
 from adb.corpus.utility import with_probes
 from adb.errors import InputError, choose
-from adb.folders import published
 from adb.schemas.dossier import STRUCTURES, Structure
 
 SEED = 1

@@ -13,13 +13,13 @@ from adb.analysis.experiment import CHOSEN, Experiment, Table, Trial
 from adb.analysis.metrics import METRICS
 from adb.analysis.selection import CONDITION_KEYS
 from adb.analysis.tally import BREAKDOWNS
-from adb.choices import PLUGGABLE, choices
+from adb.common.defaults import PAPER
+from adb.common.folders import published
+from adb.common.toml_files import convert, keys_of, our_spelling, read_toml
 from adb.config import Conditions, Field, fields
-from adb.defaults import PAPER
 from adb.errors import InputError, at, check_name
-from adb.folders import published
 from adb.prompts import is_prompt_file
-from adb.toml_files import convert, keys_of, our_spelling, read_toml
+from adb.runs.choices import PLUGGABLE, choices
 
 S = TypeVar("S", bound=msgspec.Struct)
 
@@ -70,6 +70,8 @@ def read_file(path: Path, name: str | None = None) -> File:
             with at("[choose_contract]"):
                 keys["choose_contract"] = _record(Trial, keys["choose_contract"], single=True)
         keys["title"] = str(keys.get("title", ""))
+        if not isinstance(keys.get("scan", False), bool):
+            raise InputError("scan is true or false.")
         return File(name or path.stem, path, Experiment(**keys))
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import attrs
 
-from adb import loops
+from adb.common import loops
 from adb.config import RunConfig
 from adb.engine.backends import EpisodeContext
 from adb.engine.episode import Episode
@@ -22,8 +22,8 @@ from adb.experiments.plan import Plan, distinct
 from adb.experiments.running import choose_contract, every_arm
 from adb.inference.discovery import Models, with_models
 from adb.inference.parameters import read_request, reply_limit
-from adb.pipeline import check_chooser, each_model
 from adb.prompts import fill
+from adb.runs.pipeline import check_chooser, each_model
 from adb.schemas.base import digest
 from adb.schemas.dossier import Dossier, RetainedQuestion
 from adb.schemas.transcript import Transcript
@@ -53,13 +53,16 @@ _Cached = dict[tuple[str, str], tuple[int, bool]]
 class _Known:
     contracts: Sequence[str | None]
     cached: dict[str, _Cached] = attrs.Factory(dict)
+    has_context_size: bool = False
 
 
 def forecast(plans: Sequence[Plan], config: RunConfig) -> list[dict[str, object]]:
     """A row for each experiment and, if there are several, one for all of them together."""
     db = Path(config.db)
     check_chooser(config, [arm for plan in plans for arm in every_arm(plan)])
-    known = _ask_server(config, partial(_find_cached, plans, db)) or _Known([None] * len(plans))
+    known = _Known([None] * len(plans))
+    if not all(plan.file.experiment.scan for plan in plans):
+        known = _ask_server(config, partial(_find_cached, plans, db)) or known
     groups = {
         plan.file.name: [*plan.trial, *_expected(plan, contract)]
         for plan, contract in zip(plans, known.contracts, strict=True)
@@ -78,7 +81,7 @@ def forecast_audit(config: RunConfig) -> list[dict[str, object]]:
         gateway = LocalGateway(models, record=lambda call: None)
         with open_reader(Path(config.db)) as reader:
             gateway.begin(find_run(arms, models, reader.runs()).id, reader)
-        return _Known([], await _replay(arms, models, gateway))
+        return await _replay([], arms, models, gateway)
 
     counts = [
         (
@@ -125,10 +128,14 @@ def _count(arms: Sequence[Arm], known: _Known, config: RunConfig) -> dict[str, i
             totals["cached_turns"] += turns
             calls += 0 if whole else _most_calls(arm, dossier) - turns
             most_derived += 0 if whole else 2 * arm.parts.backend.most_llm_calls
+        most_derived = most_derived if arm.uses_model else 0
         totals["most_calls"] += calls
         totals["prompt_tokens"] += round(calls * tokens)
         # A memory's own replies may be four times as long.
         totals["most_reply_tokens"] += (calls + 3 * most_derived) * limit
+    if totals["most_calls"] and not known.has_context_size:
+        totals["most_calls"] += 1  # The longer prompt that shows whether the server cuts them.
+        totals["most_reply_tokens"] += limit
     return {column: totals[column] for column in COLUMNS}
 
 
@@ -145,7 +152,7 @@ async def _prompt_tokens(arm: Arm) -> float:
             next(iter(arm.parts.prompt.templates.values())), attribute=dossier.attribute
         )
         # The records stand in where the memory can't be asked without a model.
-        context = [record.text for record in episode.world.records]
+        context = [record.text for record in episode.world.turns]
         with suppress(Exception, SystemExit):
             if arm.predictable and not arm.settings.plugins:
                 async with episode.replay() as memory:
@@ -162,6 +169,8 @@ def _tokens(text: str) -> float:
 
 def _most_calls(arm: Arm, dossier: Dossier) -> int:
     """The most chat requests that one episode can make, but an adapter's or an explanation's."""
+    if not arm.uses_model:
+        return 0
     asks_fact = arm.settings.utility and isinstance(dossier.utility, RetainedQuestion)
     audit = arm.settings.samples * arm.most_questions * (1 + arm.parts.policy.asks_llm)
     further = arm.settings.lifecycle + bool(arm.settings.lineup) + asks_fact
@@ -179,10 +188,12 @@ async def _find_cached(plans: Sequence[Plan], db: Path, models: Models) -> _Know
         decided = zip(plans, contracts, strict=True)
         rest = distinct(arm for p, c in decided if c is not None for arm in p.arms[c])
         gateway.begin(find_run(rest, models, reader.runs()).id, reader)
-    return _Known(contracts, await _replay([*arms, *rest], models, gateway))
+    return await _replay(contracts, [*arms, *rest], models, gateway)
 
 
-async def _replay(arms: Sequence[Arm], models: Models, gateway: LocalGateway) -> dict[str, _Cached]:
+async def _replay(
+    contracts: Sequence[str | None], arms: Sequence[Arm], models: Models, gateway: LocalGateway
+) -> _Known:
     """Run each episode as far as the stored replies reach."""
     for client in models:
         client.halt("This is a dry run.")
@@ -196,4 +207,4 @@ async def _replay(arms: Sequence[Arm], models: Models, gateway: LocalGateway) ->
                 Transcript("", "", dossier.id, world), arm, dossier, EpisodeContext(gateway)
             ).run()
             cached[dossier.id, world] = len(got.turns) + len(got.choices), got.error is None
-    return found
+    return _Known(contracts, found, bool(models.audited.server.context_tokens))

@@ -11,7 +11,7 @@ from adb.analysis.experiment import CHOSEN, Table
 from adb.analysis.metrics import measures, official_measure
 from adb.analysis.selection import condition_settings
 from adb.analysis.tables import TRIAL, chosen_by, compared_by
-from adb.config import Conditions, listed
+from adb.config import AuditSwitches, Conditions, Questions, fields, listed
 from adb.engine.plan import Arm, plan_arms
 from adb.errors import InputError, at
 from adb.experiments.files import File
@@ -32,7 +32,7 @@ class Plan:
     arms: Mapping[str, Sequence[Arm]]
 
 
-def plan(file: File, pairs: int | None) -> Plan:
+def plan_file(file: File, pairs: int | None) -> Plan:
     """`pairs` caps every size in the file."""
     experiment, trial = file.experiment, []
     with at(file.path):
@@ -42,6 +42,8 @@ def plan(file: File, pairs: int | None) -> Plan:
         )
         if uses_choice != (experiment.choose_contract is not None):
             raise InputError(f'[choose_contract] and contract = "{CHOSEN}" need each other.')
+        if experiment.scan:
+            _require_no_questions(experiment.conditions)
         if tried := experiment.choose_contract:
             with at("[choose_contract]"):
                 flags: dict[str, Any] = asdict(tried) | {"pairs": _least(tried.pairs, pairs)}
@@ -66,7 +68,7 @@ def _arms(file: File, pairs: int | None, chosen: str) -> list[Arm]:
     arms: list[Arm] = []
     for number, conditions in enumerate(file.experiment.conditions, 1):
         with at(f"[[conditions]] {number}"):
-            arms = distinct([*arms, *_cross(conditions, pairs, chosen)])
+            arms = distinct([*arms, *_cross(conditions, pairs, chosen, file.experiment.scan)])
         if len(arms) > MAX_CONDITIONS:
             raise InputError(_TOO_MANY)
     for number, table in enumerate(file.experiment.tables, 1):
@@ -75,7 +77,7 @@ def _arms(file: File, pairs: int | None, chosen: str) -> list[Arm]:
     return arms
 
 
-def _cross(conditions: Conditions, pairs: int | None, chosen: str) -> list[Arm]:
+def _cross(conditions: Conditions, pairs: int | None, chosen: str, scan: bool) -> list[Arm]:
     values = attrs.astuple(conditions, recurse=False)
     if prod(len(listed(each)) or 1 for each in values) > MAX_CONDITIONS:
         raise InputError(_TOO_MANY)
@@ -84,9 +86,14 @@ def _cross(conditions: Conditions, pairs: int | None, chosen: str) -> list[Arm]:
         for names in (conditions.contract, conditions.activation_contract)
     )
     size = _least(conditions.pairs, pairs)
-    return plan_arms(
-        attrs.evolve(conditions, pairs=size, contract=contract, activation_contract=activation)
-    )
+    sized = attrs.evolve(conditions, pairs=size, contract=contract, activation_contract=activation)
+    return plan_arms(sized, scan=scan, has_model=not scan)
+
+
+def _require_no_questions(sections: Sequence[Conditions]) -> None:
+    for name, field in (fields(Questions) | fields(AuditSwitches)).items():
+        if any(listed(getattr(each, name)) != listed(field.default) for each in sections):
+            raise InputError(f"A scan questions no model, so it takes no {name}.")
 
 
 def _least(*sizes: int | None) -> int | None:

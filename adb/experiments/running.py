@@ -6,16 +6,17 @@ from pathlib import Path
 
 from adb.analysis.scores import scores
 from adb.analysis.tables import ResultTable, fill, latest_experiment_run
-from adb.config import RunConfig
+from adb.common import loops
+from adb.config import RunConfig, listed
 from adb.engine.plan import Arm
 from adb.engine.runner import Runner, open_runner
 from adb.engine.runs import planned
-from adb.errors import ServerError
+from adb.errors import InputError, ServerError
 from adb.experiments.files import File
-from adb.experiments.plan import Plan, distinct
+from adb.experiments.plan import Plan, distinct, plan_file
 from adb.inference.discovery import Models, with_models
 from adb.parsing import choose_parsers
-from adb.pipeline import check_chooser, complete, is_whole
+from adb.runs.pipeline import check_chooser, complete, is_whole, noting_failure
 from adb.schemas.run import ExperimentRun, Member, Run
 from adb.store.reader import Reader, Result, open_reader
 from adb.store.writer import Writer, open_writer
@@ -23,16 +24,33 @@ from adb.store.writer import Writer, open_writer
 log = logging.getLogger(__name__)
 
 
+def tables_of(files: Sequence[File], config: RunConfig, *, stored: bool) -> list[ResultTable]:
+    """Run these experiments, or score their stored runs again."""
+    db = Path(config.db)
+    if stored:
+        if config.pairs is not None or config.server:
+            raise InputError("--stored scores what was run. Drop --pairs and --server.")
+        return stored_tables(files, db, config.one_model)
+    sections = (each for file in files for each in file.experiment.conditions)
+    with noting_failure(db, [name for each in sections for name in listed(each.memory)]):
+        return run_experiments([plan_file(file, config.pairs) for file in files], config)
+
+
 def run_experiments(plans: Sequence[Plan], config: RunConfig) -> list[ResultTable]:
     db = Path(config.db)
     check_chooser(config, [arm for plan in plans for arm in every_arm(plan)])
 
-    async def work(models: Models) -> list[ExperimentRun]:
+    async def work(models: Models | None) -> list[ExperimentRun]:
         async with open_runner(config, models, store) as runner:
             return await _run(plans, models, runner, store)
 
     with open_writer(db) as store:
-        experiment_runs = with_models(config, work)
+        if any(arm.uses_model for plan in plans for arm in every_arm(plan)):
+            experiment_runs = with_models(config, work)
+        elif config.server or config.model:
+            raise InputError('This scan uses no model. Drop it, or set memory_llm = "model".')
+        else:
+            experiment_runs = loops.run(lambda: work(None))
     with open_reader(db) as reader:
         return [
             table
@@ -59,7 +77,7 @@ def every_arm(plan: Plan) -> list[Arm]:
     return [*plan.trial, *(arm for arms in plan.arms.values() for arm in arms)]
 
 
-def choose_contract(plan: Plan, trial: Run, models: Models, reader: Reader) -> str | None:
+def choose_contract(plan: Plan, trial: Run, models: Models | None, reader: Reader) -> str | None:
     """The highest official Δ on dev, or the first of equals. None until every pair is scored."""
     if not plan.trial:
         return ""
@@ -72,7 +90,7 @@ def choose_contract(plan: Plan, trial: Run, models: Models, reader: Reader) -> s
 
 
 async def _run(
-    plans: Sequence[Plan], models: Models, runner: Runner, store: Writer
+    plans: Sequence[Plan], models: Models | None, runner: Runner, store: Writer
 ) -> list[ExperimentRun]:
     runs, chosen = [], [""] * len(plans)
     if arms := distinct(arm for plan in plans for arm in plan.trial):
@@ -99,7 +117,7 @@ async def _run(
     return experiment_runs
 
 
-def _frozen(plan: Plan, trial: Run, models: Models, runner: Runner, store: Writer) -> str:
+def _frozen(plan: Plan, trial: Run, models: Models | None, runner: Runner, store: Writer) -> str:
     with open_reader(store.path) as reader:
         contract = choose_contract(plan, trial, models, reader)
     if contract is None:
@@ -113,6 +131,6 @@ def _frozen(plan: Plan, trial: Run, models: Models, runner: Runner, store: Write
     return contract
 
 
-def _members(run: Run, arms: Sequence[Arm], models: Models, trial: bool) -> Iterable[Member]:
+def _members(run: Run, arms: Sequence[Arm], models: Models | None, trial: bool) -> Iterable[Member]:
     for each in (planned(arm, models) for arm in arms):
         yield Member(run.id, each.id, each.pairs, "trial" if trial else "result")

@@ -140,12 +140,12 @@ class ChatClient:
         rendered = await self._render(request)
         if rendered is None:
             return server.unchecked
-        caveat = server.unchecked if rendered.text is None or server.cuts_prompts else None
+        caveat = server.unchecked if rendered.text is None else None
         limits = [server.context_tokens - max_tokens] if server.context_tokens else []
         limits += [server.input_tokens] if server.input_tokens else []
         if limits and rendered.tokens > min(limits):
             raise InputError(
-                f"The prompt for {of} is too long: up to {rendered.tokens:,} tokens, where "
+                f"The prompt for {of} is too long: {rendered.tokens:,} tokens, where "
                 f"{server.model} has room for {max(0, min(limits)):,} beside a reply of "
                 f"{max_tokens}. Shorten the dossier, lower --max-tokens, or serve a longer "
                 f"context.{' ' + caveat if caveat else ''}"
@@ -203,8 +203,8 @@ class ChatClient:
         async def attempt() -> Response:
             replica = await self._balancer.take(reservation)
             self._spend()
-            url = f"{replica.http.address.api}/chat/completions"
-            outcomes.append(self._read(replica, await replica.http.attempt(url, request)))
+            url, body = self.server.on_the_wire(replica.http.address, request)
+            outcomes.append(self._read(replica, await replica.http.attempt(url, body)))
             return outcomes[-1].response
 
         def again(response: Response) -> bool:

@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeVar
 import anyio
 import attrs
 
-from adb import defaults, loops
+from adb.common import defaults, loops
 from adb.config import Client, RunConfig, listed
 from adb.errors import InputError, ServerError, first_error
 from adb.inference.address import POLICY_KEY_VARIABLE, Address

@@ -16,8 +16,7 @@ class NoReply(ValueError):
 def read_reply(body: str) -> tuple[Reply, str | None]:
     """The reply, and the name that the response gives its model."""
     try:
-        # The standard library takes the lone surrogates that msgspec refuses.
-        completion = json.loads(body, strict=False)
+        completion = as_completion(body)
         choice = completion["choices"][0]
         message = choice["message"]
         content = message.get("content")
@@ -35,6 +34,42 @@ def read_reply(body: str) -> tuple[Reply, str | None]:
         raise NoReply(f"the server ended the reply with {reply.finish_reason!r:.80}")
     model = completion.get("model")
     return reply, _text(model[:1000]) if isinstance(model, str) else None
+
+
+def as_completion(body: str) -> Any:
+    """Return a response in OpenAI's shape, which Ollama's own route doesn't have."""
+    # The standard library takes the lone surrogates that msgspec refuses.
+    given = json.loads(body, strict=False)
+    if "choices" in given or given.get("done") is not True:
+        return given
+    said = given["message"]
+    calls = [
+        {
+            "id": call.get("id") or f"call_{number}",
+            "type": "function",
+            "function": {
+                "name": call["function"]["name"],
+                "arguments": json.dumps(call["function"].get("arguments") or {}),
+            },
+        }
+        for number, call in enumerate(said.get("tool_calls") or ())
+    ]
+    message = {
+        "content": said.get("content"),
+        "reasoning": said.get("thinking"),
+        "tool_calls": calls,
+    }
+    ending = given.get("done_reason") or "no reason"
+    if calls and ending == "stop":
+        ending = "tool_calls"
+    return {
+        "model": given.get("model"),
+        "choices": [{"message": message, "finish_reason": ending}],
+        "usage": {
+            "prompt_tokens": given.get("prompt_eval_count"),
+            "completion_tokens": given.get("eval_count"),
+        },
+    }
 
 
 def thought_too_long(body: str, reply: Reply, limit: int | None) -> bool:

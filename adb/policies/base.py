@@ -10,7 +10,7 @@ import attrs
 from adb.errors import EpisodeError
 from adb.parsing import official_values, parts_of
 from adb.plugins import check_signature
-from adb.prompts import PROMPT, TEMPLATES, Prompt, fill
+from adb.prompts import PROMPT, TEMPLATES, YES_OR_NO, Prompt, fill
 from adb.schemas.base import digest
 from adb.schemas.chat import Message
 from adb.schemas.dossier import SPELLING, Dossier
@@ -139,16 +139,26 @@ def as_policy(given: Any) -> Policy:
 
 
 def first_view(dossier: Dossier, budget: int, prompt: Prompt = PROMPT) -> View:
-    spelling = SPELLING if parts_of(dossier.target) else None
+    spelling = SPELLING if parts_of(dossier.target) and not dossier.question else None
     seed = int(digest(dossier.id)[:8], 16)
     return View(
         dossier.attribute,
         spelling,
         budget,
         seed,
-        templates=prompt.templates,
+        templates=_templates(dossier, prompt),
         examples=prompt.examples,
     )
+
+
+def _templates(dossier: Dossier, prompt: Prompt) -> Mapping[str, str]:
+    """A "yes" is read as a confirmation, so a yes/no dossier is asked nothing else."""
+    if not (question := dossier.question):
+        return prompt.templates
+    asked = f"{question.asker} asks: {question.text}" if question.asker else question.text
+    if question.yes_no:
+        return dict.fromkeys(prompt.templates, f"{asked} {YES_OR_NO}")
+    return {**prompt.templates, "direct": asked}
 
 
 async def run_policy(

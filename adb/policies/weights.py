@@ -3,9 +3,9 @@
 import zipfile
 from pathlib import Path
 
+from adb.common.folders import published
 from adb.config import File
 from adb.errors import InputError
-from adb.folders import published
 from adb.policies import POLICIES
 from adb.policies.base import Arrays
 from adb.schemas.base import digest

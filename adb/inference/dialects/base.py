@@ -8,6 +8,7 @@ import attrs
 import msgspec
 
 from adb.errors import InputError, ServerError
+from adb.inference.address import Address
 from adb.inference.http import Http, Response
 from adb.schemas.chat import Message
 
@@ -30,8 +31,6 @@ class Server(ABC):
     default_concurrency: ClassVar[int] = 8
     # Whether it is sure to have a route that says who its model is.
     describes_itself: ClassVar[bool] = True
-    # Whether it is known to cut a prompt that is too long, and answer as if it hadn't.
-    cuts_prompts: ClassVar[bool] = False
     # Whether it has a cheap `/health`.
     has_health: ClassVar[bool] = False
     # Whether it may refuse our parameters, or think unseen, so that requests must be adapted.
@@ -42,9 +41,8 @@ class Server(ABC):
     # What is passed on from a framework's own request, beside its messages.
     relayed: ClassVar[tuple[str, ...]] = ("tools", "tool_choice", "stop", "response_format")
     unchecked: ClassVar[str] = (
-        "This server can't show how it templates or counts a prompt. If it cuts long prompts in "
-        'silence, as Ollama does, a leak can be missed: compare prompt_tokens in the "turns" view '
-        "with the model's context length."
+        "This server can't show how it templates or counts a prompt. So one longer prompt is sent "
+        "at the end, to see that it cut none in silence."
     )
 
     model: str
@@ -80,6 +78,10 @@ class Server(ABC):
             "temperature": 0,
             "max_tokens": max_tokens,
         }
+
+    def on_the_wire(self, address: Address, request: dict[str, object]) -> tuple[str, object]:
+        """Return the URL and the body with which a request is sent."""
+        return f"{address.api}/chat/completions", request
 
     async def render(self, http: Http, request: dict[str, object]) -> Rendered | None:
         """What the model would be given, found without asking it, where the server can tell."""

@@ -16,6 +16,16 @@ from adb.inference.dialects.base import (
 from adb.inference.http import Http
 from adb.schemas.chat import Message
 
+# Left out, each comes from the model's generation config. Qwen's has a repetition penalty of 1.05.
+_SAMPLING = {
+    "repetition_penalty": 1.0,
+    "presence_penalty": 0,
+    "frequency_penalty": 0,
+    "top_k": -1,
+    "top_p": 1,
+    "min_p": 0,
+}
+
 
 class _Version(msgspec.Struct):
     version: str
@@ -55,8 +65,7 @@ class Vllm(Server):
         )
 
     def request(self, messages: Sequence[Message], max_tokens: int) -> dict[str, object]:
-        # Left out, it comes from the model's generation config, and Qwen's is 1.05.
-        return super().request(messages, max_tokens) | {"repetition_penalty": 1.0}
+        return super().request(messages, max_tokens) | _SAMPLING
 
     async def render(self, http: Http, request: dict[str, object]) -> Rendered | None:
         chat = {"model": self.model, "messages": request["messages"]}

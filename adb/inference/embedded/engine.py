@@ -45,6 +45,9 @@ def _parameters(launch: Launch) -> xllamacpp.CommonParams:
     params.n_parallel = 1
     # A few per cent faster on a CPU than the usual 512.
     params.n_ubatch = 64
+    # Its threads spin while they wait for each other, so on shared cores fewer are faster.
+    if (threads := os.environ.get("OMP_NUM_THREADS", "")).isdecimal() and int(threads):
+        params.cpuparams.n_threads = params.cpuparams_batch.n_threads = int(threads)
     params.cache_prompt = True
     # Room for the few prefixes that take turns: each contract's, and a prompted policy's.
     # On SmolLM3, mem0's prompt takes 600 MB more, and minutes to read again.

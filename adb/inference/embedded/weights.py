@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING
 import attrs
 from filelock import FileLock
 
+from adb.common.folders import cache_dir
 from adb.errors import InputError, ServerError
-from adb.folders import cache_dir
 from adb.inference.embedded.models import ALIASES, DEFAULT, Model
 
 if TYPE_CHECKING:

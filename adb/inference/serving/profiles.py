@@ -4,8 +4,8 @@ import re
 
 import msgspec
 
+from adb.common.folders import published
 from adb.errors import InputError
-from adb.folders import published
 
 DEFAULT_PROFILE = "qwen"
 # The image's entry point splits and expands its arguments again, so these must be plain words.
@@ -18,6 +18,8 @@ class Profile(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     revision: str | None = None
     dtype: str | None = None
     context_tokens: int | None = None
+    # vLLM's name for the way in which the model writes a tool call.
+    tool_call_parser: str | None = None
 
 
 def load_profiles() -> dict[str, Profile]:

@@ -6,8 +6,8 @@ from typing import Literal
 import httpx
 import msgspec
 
+from adb.common.folders import state_dir
 from adb.errors import InputError
-from adb.folders import state_dir
 
 
 class Serving(msgspec.Struct, frozen=True):

@@ -4,8 +4,8 @@ import logging
 import time
 import uuid
 
+from adb.common.folders import state_dir
 from adb.errors import InputError
-from adb.folders import state_dir
 from adb.inference.embedded.process import start_detached
 from adb.inference.embedded.weights import DEFAULT_MODEL, find_weights, names_embedded
 from adb.inference.serving import tgi

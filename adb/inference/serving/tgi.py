@@ -9,8 +9,8 @@ import subprocess
 import time
 from pathlib import Path
 
+from adb.common.folders import published
 from adb.errors import InputError, ServerError
-from adb.folders import published
 from adb.inference.serving.profiles import Profile
 from adb.inference.serving.record import Serving
 
@@ -93,11 +93,15 @@ def alternatives(profile: Profile, port: int) -> str:
     vllm = [profile.model, *revision, "--host", "127.0.0.1", "--port", str(port)]
     if profile.context_tokens:
         vllm += ["--max-model-len", str(profile.context_tokens)]
+    if profile.tool_call_parser:
+        vllm += ["--enable-auto-tool-choice", "--tool-call-parser", profile.tool_call_parser]
+    tools = "For a memory that calls tools, vLLM also needs --enable-auto-tool-choice and the "
+    tools = "" if profile.tool_call_parser else f"{tools}model's --tool-call-parser.\n"
     return (
         "On a machine with a GPU, either of these serves it:\n"
         f"  mkdir -p weights && apptainer run --nv --bind weights:/data {shlex.join(apptainer)}\n"
         f"  vllm serve {shlex.join(vllm)} --generation-config vllm\n"
-        f"Then run: adb audit --server http://127.0.0.1:{port}"
+        f"{tools}Then run: adb audit --server http://127.0.0.1:{port}"
     )
 
 
