@@ -3,32 +3,37 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from adb import aliases
 from adb.errors import AdbError, InputError, ServerError, StoreError
 
 if TYPE_CHECKING:
     from adb.adapters.context import AdapterContext
+    from adb.analysis.checking import check
     from adb.analysis.comparison import compare
     from adb.analysis.replicates import variation
     from adb.analysis.scores import score
     from adb.analysis.statistics import PairedDifference, paired_difference
-    from adb.analysis.verdict import check
     from adb.api import audit, estimate, scan, verify
+    from adb.finding.search import find
+    from adb.notebook import plot, run, sql
+    from adb.schemas.find import FindResult
     from adb.schemas.judgement import Finding, Judgement
     from adb.schemas.score import Comparison, Score, Variation
     from adb.testing import assert_no_leak
 else:
-    aliases.install()
-
     # Loaded on first use, so that `adb --help` imports no DuckDB or SciPy.
     _HOMES = {
         "AdapterContext": "adb.adapters.context",
         "assert_no_leak": "adb.testing",
         "audit": "adb.api",
-        "check": "adb.analysis.verdict",
+        "check": "adb.analysis.checking",
         "estimate": "adb.api",
+        "find": "adb.finding.search",
+        "FindResult": "adb.schemas.find",
         "Finding": "adb.schemas.judgement",
         "Judgement": "adb.schemas.judgement",
+        "plot": "adb.notebook",
+        "run": "adb.notebook",
+        "sql": "adb.notebook",
         "scan": "adb.api",
         "verify": "adb.api",
         "compare": "adb.analysis.comparison",
@@ -54,6 +59,7 @@ __all__ = [
     "AdapterContext",
     "AdbError",
     "Comparison",
+    "FindResult",
     "Finding",
     "InputError",
     "Judgement",
@@ -67,9 +73,13 @@ __all__ = [
     "check",
     "compare",
     "estimate",
+    "find",
     "paired_difference",
+    "plot",
+    "run",
     "scan",
     "score",
+    "sql",
     "variation",
     "verify",
 ]

@@ -7,10 +7,12 @@ from typing import Any, ParamSpec, TypeVar
 
 import attrs
 
-from adb import aliases, loops
-from adb.config import RunConfig, ScanConfig, VerifyConfig, fields
+from adb.common import loops
+from adb.common.arguments import checked
+from adb.config import RunConfig, ScanConfig, VerifyConfig, fields, listed
+from adb.memory.deletions import WIDE
 from adb.parsing import choose_parsers
-from adb.pipeline import run_command
+from adb.runs.pipeline import run_command
 from adb.schemas.judgement import Judgement
 from adb.schemas.score import Score
 
@@ -34,7 +36,7 @@ def _taking(config: Callable[P, C]) -> Callable[[Callable[[C], R]], Callable[P, 
             "return": returned
         }
         vars(call)["__signature__"] = inspect.signature(config).replace(return_annotation=returned)
-        return call
+        return checked(call)
 
     return decorate
 
@@ -48,6 +50,7 @@ def audit(config: RunConfig) -> list[Score]:
     """
     loops.meanwhile(lambda: import_module("aiohttp"))
     parsers = choose_parsers(config.parser)
+    _require_disposable(config)
     return [row for row in run_command(config, parsers) if row["parser"] in {None, *parsers}]
 
 
@@ -66,19 +69,26 @@ def scan(config: ScanConfig) -> list[Score]:
 
     A layer that was not measured has no row. An adapter's failures are counted in `unscored`.
     """
+    _require_disposable(config)
     return run_command(RunConfig(**attrs.asdict(config, recurse=False)), {}, scan=True)
 
 
 @_taking(VerifyConfig)
 def verify(config: VerifyConfig) -> Judgement:
-    """Test every scenario and kind of erasure that a memory supports, and judge the results.
+    """Run generated histories of a memory's own operations, and judge what they leave.
 
     The arguments are `adb verify`'s flags. It writes the report and the JUnit file, and raises
-    nothing on a leak: read `passed`, `findings` and `not_tested`.
+    nothing on a leak: read `passed`, `failures`, `gaps` and `not_tested`.
     """
-    from adb import verification
+    from adb.verification import command
 
-    return verification.verify(config)
+    return command.verify(config)
 
 
-aliases.attach(audit)
+def _require_disposable(config: ScanConfig | RunConfig) -> None:
+    if not config.disposable and (
+        wide := [each for each in listed(config.deletion) if each in WIDE]
+    ):
+        from adb.verification import command
+
+        command.require_disposable(config, wide)

@@ -1,204 +1,125 @@
 """Put each bundled memory system through `adb verify`, and write the manual's tables of them.
 
-python benchmarks/frameworks.py [MEMORY ...]   runs these, or all, and archives the results
-python benchmarks/frameworks.py --stored       only writes the tables again, from the archive
+python benchmarks/frameworks.py [MEMORY ...]   runs these, or all, and stores what they showed
+python benchmarks/frameworks.py --stored       only writes the tables again
 
-The sentences about each system are in analysis/frameworks.toml. The figures are all stored results.
+Each run has a folder under --runs, with its database and report. One that is there is not run
+again. What the tables need of each is kept in analysis/reference/frameworks.json.
 """
 
 import argparse
-import math
+import json
 import re
-import shutil
+import subprocess
 import sys
-import tempfile
-import textwrap
-import time
-import tomllib
 from collections import defaultdict
 from pathlib import Path
+from typing import get_args
 
 import adb
-from adb.analysis.statistics import upper_bound
-from adb.memory.deletions import ERASURES
 from adb.memory.frameworks import FRAMEWORKS
-from adb.report.labels import settings_of
-from adb.scenarios import SCENARIOS
-from adb.schemas.residue import LAYERS
-from adb.store.archive import pack, unpack
+from adb.schemas.findings import Metric
 
 ROOT = Path(__file__).parents[1]
-ARCHIVE, PAGE = ROOT / "analysis/reference/frameworks", ROOT / "docs/frameworks.md"
-NOTES = tomllib.loads((ROOT / "analysis/frameworks.toml").read_text("utf-8"))
-README = ROOT / "README.md"
-BRIEF = re.compile(r"(?<=frameworks.py writes this table. -->\n).*(?=<!-- end -->)", re.DOTALL)
-MARK = "<!-- benchmarks/frameworks.py writes the rest of this page. -->\n"
-CELLS = {"failed": "**found**", "passed": "none", "inconclusive": "?", "not measured": "–"}
-OTHER_FAILURES = {
-    "parts": "parts of the secret are left",
-    "retention": "another fact is lost",
-    "isolation": "the second user gets the secret",
-    "collateral": "the second user loses a fact",
-}
+RESULTS = ROOT / "analysis/reference/frameworks.json"
+TABLE = re.compile(r"(?<=frameworks.py writes this table. -->\n).*?(?=<!-- end -->)", re.DOTALL)
+# Its usual deletion leaves nothing.
+WITHOUT_PURGE = ("mcp",)
 
 
-def max_leak(pairs):
-    """The least that so many pairs can show, or every clean layer would be inconclusive."""
-    return math.ceil(100 * upper_bound(0, pairs)) / 100
+def measure(memory, flags, folder):
+    command = folder / "command.txt"
+    if not (folder / "deletion.xml").exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        words = ["adb", "verify", "--memory", memory, *flags]
+        command.write_text(" ".join(words) + "\n")
+        subprocess.run([sys.executable, "-m", *words], cwd=folder, check=False)
+    return {"command": command.read_text().strip(), **summary(adb.check(folder / "adb.duckdb"))}
 
 
-def measure(memory, pairs, db):
-    """With no deletion named, `verify` runs the usual one and every kind of erasure."""
-    pairs = NOTES[memory].get("pairs", pairs)
-    files = {"db": db, "report": db.with_suffix(".html"), "junit": db.with_suffix(".xml")}
-    size = {"pairs": pairs, "max_leak": max_leak(pairs), "skip": NOTES[memory].get("skip", ())}
-    for deletion in [(), *["purge"] * NOTES[memory]["purge"]]:
-        started = time.perf_counter()
-        judgement = adb.verify(memory=memory, deletion=deletion, **size, **files)
-        print(memory, deletion, f"{time.perf_counter() - started:.0f} s", file=sys.stderr)
-        yield judgement.findings[0].condition["run_id"]
+def summary(judgement):
+    failed = defaultdict(set)
+    for finding in judgement.findings:
+        own = failed[finding.condition["deletion"]]
+        if finding.status == "failed":
+            own.add(finding.metric)
+    [coverage], first = judgement.coverage, judgement.findings[0]
+    return {
+        "date": first.started_at[:10],
+        "versions": first.condition["options"]["versions"],
+        "exit_status": judgement.exit_status,
+        "histories": coverage.histories,
+        "steps": coverage.steps,
+        "operations": coverage.operations,
+        "failed": {erasure: in_order(metrics) for erasure, metrics in failed.items()},
+        "gaps": sorted({gap.code for gap in judgement.gaps}),
+    }
 
 
-def runs_by_memory(db):
-    runs = defaultdict(dict)
-    for row in adb.score(db) if db.exists() else ():
-        runs[row["memory"]][row["run_id"]] = None
-    return runs
+def in_order(metrics):
+    return [each for each in get_args(Metric) if each in metrics]
 
 
-class System:
-    """One memory system's stored results."""
-
-    def __init__(self, name, db, runs):
-        self.name, self.notes = name, NOTES[name]
-        self.rows = [row for run in runs for row in adb.score(db, run=run)]
-        self.steps = defaultdict(dict)
-        for run in runs:
-            for finding in adb.check(db, run=run, max_leak=1).findings:
-                self.steps[step_of(finding.condition)][finding.metric] = finding
-        self.versions = self.rows[0]["options"]["versions"]
-        self.pairs = self.steps["source", "plain"]["context"].pairs
-
-    def outcome(self, deletion):
-        """The measures that fail in any scenario, and the scenarios that are in doubt."""
-        steps = {scenario: own for (kind, scenario), own in self.steps.items() if kind == deletion}
-        findings = [(scenario, each) for scenario, own in steps.items() for each in own.values()]
-        failed = {each.metric for _, each in findings if each.status == "failed"}
-        doubted = {scenario for scenario, each in findings if each.status == "inconclusive"}
-        measures = (*LAYERS, "fingerprint", *OTHER_FAILURES)
-        found = ", ".join(each for each in measures if each in failed) or "nothing"
-        doubts = (f"; `{each}` is inconclusive" for each in steps if each in doubted)
-        return found + "".join(doubts) if steps else ""
-
-    def summary(self):
-        marks = " †" * self.notes["own"] + " ‡" * bool(self.notes["scripted"])
-        version = self.versions.partition(",")[0].rpartition(" ")[2]
-        outcomes = map(self.outcome, ["source", *KINDS, "purge"])
-        return [f"[`{self.name}`](#{self.name}) {version}{marks}", *outcomes]
-
-    def brief(self):
-        recipe = self.outcome("purge") or "needs none"
-        return [f"[{self.name}](docs/frameworks.md#{self.name})", self.outcome("source"), recipe]
-
-    def section(self):
-        notes = self.notes
-        yield f"### `{self.name}`\n"
-        yield paragraph(f"{notes['setup']} It ran on {self.versions}.")
-        calls = {"source": notes["deletion"], **notes["erasures"]}
-        yield table(["Deletion", "Calls"], ([f"`{kind}`", call] for kind, call in calls.items()))
-        yield table(["Deletion", "Scenarios", *LAYERS, "fingerprint"], self._lines())
-        for (deletion, scenario), own in self.steps.items():
-            for metric, what in OTHER_FAILURES.items():
-                if metric in own and own[metric].status == "failed":
-                    yield paragraph(f"Under `{deletion}` in `{scenario}`, {what}.")
-        yield paragraph(f"**What remains.** {notes['remains']}")
-        if notes["scripted"]:
-            yield paragraph(f"**What depends on the scripted LLM.** {notes['scripted']}")
-        yield paragraph(f"**The recipe.** {notes['recipe']}")
-        command = f"adb verify --memory {self.name} --pairs {self.pairs}"
-        command += f" --max-leak {max_leak(self.pairs)}"
-        command += "".join(f" --skip {each}" for each in notes.get("skip", ()))
-        commands = [command, *[f"{command} --deletion purge"] * notes["purge"]]
-        yield "\n".join(["```text", *commands, "```\n"])
-
-    def _lines(self):
-        """Scenarios with the same outcome share a line. Only `plain` has the fingerprint test."""
-        for deletion in ("source", *ERASURES, "purge"):
-            alike, fingerprints = defaultdict(list), {}
-            for scenario in SCENARIOS:
-                if own := self.steps.get((deletion, scenario)):
-                    cells = tuple(CELLS[own[layer].status] for layer in LAYERS)
-                    alike[cells].append(scenario)
-                    if "fingerprint" in own:
-                        fingerprints[cells] = CELLS[own["fingerprint"].status]
-            for cells, scenarios in alike.items():
-                yield [f"`{deletion}`", ", ".join(scenarios), *cells, fingerprints.get(cells, "")]
+def found(run, erasure):
+    if metrics := run["failed"][erasure]:
+        return ", ".join(metrics)
+    return "inconclusive" if run["gaps"] else "nothing"
 
 
-KINDS = [each for each in ERASURES if each != "ask"]
+def brief(name, runs):
+    version = runs["usual"]["versions"].partition(",")[0].rpartition(" ")[2]
+    purge = "needs none" if name in WITHOUT_PURGE else "not run"
+    for run in runs.values():
+        if "purge" in run["failed"]:
+            purge = found(run, "purge")
+    histories = sum(run["histories"] for run in runs.values())
+    return [name, version, found(runs["usual"], "source"), purge, str(histories)]
 
 
-def step_of(identity):
-    return identity["deletion"], settings_of(identity).scenario
+def other_erasures(name, runs):
+    alike = defaultdict(list)
+    for erasure in runs["usual"]["failed"]:
+        if erasure not in ("source", "purge"):
+            alike[found(runs["usual"], erasure)].append(f"`{erasure}`")
+    cells = (f"{', '.join(names)}: {left}" for left, names in alike.items())
+    return [name, "; ".join(cells) or "not run"]
 
 
-def paragraph(text):
-    lines = textwrap.wrap(text, 100, break_long_words=False, break_on_hyphens=False)
-    return "\n".join([*lines, ""])
+def table(heading, rows):
+    rows = (heading, ["---"] * len(heading), *rows)
+    return "\n" + "".join(f"| {' | '.join(cells)} |\n" for cells in rows) + "\n"
 
 
-def table(heading, lines):
-    rows = (heading, ["---"] * len(heading), *lines)
-    return "".join(f"| {' | '.join(cells)} |\n".replace("|  ", "| ") for cells in rows)
-
-
-def pages(db):
-    """Each file with the text that it should have."""
-    runs = runs_by_memory(db)
-    systems = [System(name, db, runs[name]) for name in FRAMEWORKS if name in runs]
-    heading = ["System", "After its usual deletion", "After our purge"]
-    brief = table(heading, (each.brief() for each in systems))
-    return {PAGE: page(systems), README: BRIEF.sub(f"\n{brief}\n", README.read_text("utf-8"))}
-
-
-def page(systems):
-    rows = [row for each in systems for row in each.rows if row["metric"] in LAYERS]
-    clean = sum(row["clean"] for row in rows)
-    unscored = sum(row["unscored"] for row in rows if row["metric"] == "context")
-    heading = ["System", "Usual deletion", *(f"`{kind}`" for kind in KINDS), "`purge`"]
-    parts = [
-        PAGE.read_text("utf-8").partition(MARK)[0] + MARK,
-        table(heading, (each.summary() for each in systems)),
-        paragraph(
-            f"Over all systems, scenarios and layers, clean worlds gave {clean} hits. "
-            f"Unscored pairs: {unscored}."
+def pages(results):
+    """Return each file with the text that it should have."""
+    systems = [(name, results[name]) for name in FRAMEWORKS if name in results]
+    heading = ["System", "Version", "After its usual deletion", "After our purge", "Histories"]
+    tables = {
+        ROOT / "README.md": table(heading, (brief(*each) for each in systems)),
+        ROOT / "docs/frameworks.md": table(
+            ["System", "After its other erasures"], (other_erasures(*each) for each in systems)
         ),
-        "## Each system\n",
-        *(part for each in systems for part in each.section()),
-    ]
-    return "\n".join(parts)
+    }
+    return {path: TABLE.sub(text, path.read_text("utf-8")) for path, text in tables.items()}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("memories", nargs="*", default=list(FRAMEWORKS))
-    parser.add_argument("--pairs", type=int, default=10, help="unless a system's notes say")
+    parser.add_argument("--runs", type=Path, default=Path("framework-runs"))
+    parser.add_argument("--flags", type=str.split, default=[], help="for adb verify")
     parser.add_argument("--stored", action="store_true")
     arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        db, packed = Path(folder, "frameworks.duckdb"), Path(folder, "packed")
-        if ARCHIVE.exists():
-            unpack(ARCHIVE, db)
-        runs = runs_by_memory(db)
-        # After each, so that a stop loses only one system's results.
-        for memory in () if arguments.stored else arguments.memories:
-            runs[memory] = list(measure(memory, arguments.pairs, db))
-            pack(db, packed, [run for own in runs.values() for run in own])
-            shutil.rmtree(ARCHIVE, ignore_errors=True)
-            shutil.move(packed, ARCHIVE)
-        unpack(ARCHIVE, kept := Path(folder, "kept.duckdb"))
-        for path, text in pages(kept).items():
-            path.write_text(text, "utf-8")
+    results = json.loads(RESULTS.read_bytes()) if RESULTS.exists() else {}
+    if not arguments.stored:
+        for memory in arguments.memories:
+            folder, flags = arguments.runs / memory, arguments.flags
+            runs = results[memory] = {"usual": measure(memory, flags, folder)}
+            if memory not in WITHOUT_PURGE and "purge" not in runs["usual"]["failed"]:
+                runs["purge"] = measure(memory, [*flags, "--deletion", "purge"], folder / "purge")
+            RESULTS.write_text(json.dumps(results, indent=1) + "\n")
+    for path, text in pages(results).items():
+        path.write_text(text, "utf-8")
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ import psutil
 ADB = [sys.executable, "-m", "adb"]
 ROOT = Path(__file__).resolve().parents[1]
 # The release that speed is compared with.
-BASELINE = "e61fa15"
+BASELINE = "b2cc248"
 
 
 class Took(NamedTuple):

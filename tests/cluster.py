@@ -19,6 +19,8 @@ SETTINGS = {
     "RAY_USAGE_STATS_REPORT_URL": "none",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On any system, this keeps it to loopback.
 }
+# How Ray names the process of an audit's worker, and that of a part of `verify`.
+WORKERS = ("ray::Worker", "ray::_run_part")
 
 
 class Cluster(NamedTuple):
@@ -31,7 +33,7 @@ class Cluster(NamedTuple):
 
     def workers(self, name):
         pids = descendants(self.nodes[name])
-        return [pid for pid in pids if _read(f"/proc/{pid}/cmdline").startswith("ray::Worker")]
+        return [pid for pid in pids if _read(f"/proc/{pid}/cmdline").startswith(WORKERS)]
 
 
 @contextmanager

@@ -17,8 +17,15 @@ SLOW = {
     *("model_change", "onboarding", "pace", "packaging", "page", "ray", "remedies", "replicas"),
     *("report", "resume", "serve", "sharing", "training", "adapters", "config"),
     *("coverage", "proxy", "secrets", "service", "store", "verdict", "verify", "grouping"),
+    *("census", "contract", "postgres_places", "histories", "harm"),
+    "traffic",
+    "agreement",
+    *("s3", "mongodb", "mysql", "opensearch", "qdrant"),
+    "subject",
+    "seeing",
+    *("find", "streams"),
     *("postgres", "redis", "search", "purges", "agent_frameworks", "graph_frameworks", "own_setup"),
-    *("langgraph_purges", "mem0_purge"),
+    *("langgraph_purges", "mem0_purge", "purge_histories", "recipes", "applications"),
 }
 
 # A background job ignores Ctrl-C, and so would each process that a test interrupts.

@@ -1,7 +1,7 @@
 """Write the tables of commands and flags in docs/cli.md: `uv run python tests/flags.py`."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from pathlib import Path
 
 import click
@@ -38,25 +38,29 @@ def prose(text):
     )
 
 
+def meaning(helps):
+    """The commonest of a flag's help texts, without its names and its default."""
+    texts = Counter(re.split(r"\s*(?:Repeatable|\[default)", each)[0] for each in helps)
+    return prose(texts.most_common(1)[0][0])
+
+
 def page():
-    summaries, takers = [], defaultdict(list)
+    summaries, helps = [], defaultdict(list)
     for context in commands():
         command = context.command
         usage = [context.command_path, *command.collect_usage_pieces(context)[1:]]
         summaries.append([f"`{' '.join(usage)}`", prose(command.help.partition("\n\n")[0])])
-        options = (each for each in command.params if isinstance(each, click.Option))
-        for record in filter(None, (each.get_help_record(context) for each in options)):
-            takers[record].append(context.command_path.removeprefix("adb "))
-    flags = [
-        [f"`{flag}`", ", ".join(takers[flag, meaning]), prose(meaning)]
-        for flag, meaning in sorted(takers, key=lambda each: re.search(r"--\S+", each[0])[0])
-    ]
+        for each in command.params:
+            if isinstance(each, click.Option) and not each.hidden:
+                helps[max(each.opts, key=len)].append(each.help)
+    flags = [[f"`{flag}`", meaning(helps[flag])] for flag in sorted(helps)]
     return (
         f"{PAGE.read_text('utf-8').partition(MARK)[0]}{MARK}\n"
         f"## Commands\n\n{table(['Command', 'What it does'], *summaries)}\n"
         "## Flags\n\n"
-        "A flag has several rows if its meaning or its default depends on the command.\n\n"
-        f"{table(['Flag', 'Commands', 'Meaning'], *flags)}"
+        "This is each flag's usual meaning. `adb COMMAND --help` lists the flags that a command\n"
+        "takes, with their exact meanings, values and defaults.\n\n"
+        f"{table(['Flag', 'Meaning'], *flags)}"
     )
 
 

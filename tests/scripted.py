@@ -98,8 +98,9 @@ class OpenAi:
     """`intercept(prompt)` may return (status, body[, headers]) or HANG_UP in place of a reply."""
 
     key_header = "Authorization"
+    chat_route = "POST /v1/chat/completions"
     invalid = 400
-    greedy = {"temperature": 0}  # noqa: RUF012
+    greedy = {"temperature": 0}
 
     def __init__(self, **settings):
         self.model, self.revision, self.template = MODEL, REVISION, qwen
@@ -143,7 +144,7 @@ class OpenAi:
         if self.key and self.needs_key(route) and authorization != f"Bearer {self.key}":
             return self.error(401, f"Incorrect API key: {authorization}")
         try:
-            if route == "POST /v1/chat/completions":
+            if route == self.chat_route and not body.get("_debug_render_only"):
                 return self.counted_chat(body)
             if route in self.routes():
                 return 200, self.routes()[route](body)
@@ -171,7 +172,8 @@ class OpenAi:
 
     def chat(self, body):
         wrong = [key for key, value in self.greedy.items() if body.get(key) != value]
-        if wrong or {"top_p", "presence_penalty"} & body.keys() or "max_tokens" not in body:
+        unasked = {"top_p", "presence_penalty"}.intersection(body).difference(self.greedy)
+        if wrong or unasked or "max_tokens" not in body:
             return self.error(self.invalid, "this would not be greedy and bounded", "validation")
         if body["messages"][-1]["role"] != "user":
             return self.error(self.invalid, "this would continue, not answer", "validation")
@@ -237,8 +239,11 @@ class Tgi(OpenAi):
         return {"templated_text": text, "tokenize_response": listed}
 
 
+_NEUTRAL = {"presence_penalty": 0, "frequency_penalty": 0, "top_p": 1, "min_p": 0}
+
+
 class Vllm(OpenAi):
-    greedy = OpenAi.greedy | {"repetition_penalty": 1.0}
+    greedy = OpenAi.greedy | _NEUTRAL | {"repetition_penalty": 1.0, "top_k": -1}
 
     def listing(self):
         about = {"root": self.model, "owned_by": "vllm", "max_model_len": self.context}
@@ -275,11 +280,29 @@ class LlamaServer(OpenAi):
 
 
 class Ollama(OpenAi):
+    chat_route = "POST /api/chat"
+    greedy = OpenAi.greedy | _NEUTRAL | {"repeat_penalty": 1.0, "top_k": 0}
+    version = "0.33.0"
+
+    def error(self, status, message, kind=None):
+        return status, {"error": message}
+
+    def chat(self, body):
+        assert body["stream"] is body["truncate"] is body["shift"] is False
+        outcome = super().chat(
+            body | body["options"] | {"max_tokens": body["options"]["num_predict"]}
+        )
+        if outcome is HANG_UP or outcome[0] != 200 or "choices" not in outcome[1]:
+            return outcome
+        [choice] = outcome[1]["choices"]
+        said = {"message": choice["message"], "done": True, "done_reason": choice["finish_reason"]}
+        return 200, {"model": self.model, **said}
+
     def routes(self):
         loaded = any(route == "POST /api/generate" for route, *_ in self.requests)
         model = {"name": self.model, "digest": self.revision, "context_length": self.context}
         return super().routes() | {
-            "GET /api/version": lambda _: {"version": "0.33.0"},
+            "GET /api/version": lambda _: {"version": self.version},
             "POST /api/generate": lambda _: {"done": True},
             "GET /api/ps": lambda _: {"models": [model] if loaded else []},
             "POST /api/chat": self.render,
@@ -290,8 +313,9 @@ class Ollama(OpenAi):
         return {"_debug_info": {"rendered_template": self.template(body["messages"])}}
 
     def fit(self, prompt, max_tokens):
-        pieces = tokens(prompt)
-        return prompt if len(pieces) <= self.context else "".join(pieces[-self.context // 2 :])
+        if len(tokens(prompt)) > self.context:
+            raise Refused("the input length exceeds the context length")
+        return prompt
 
 
 class Hosted(OpenAi):

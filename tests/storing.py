@@ -14,8 +14,7 @@ TABLES = """
 CREATE SCHEMA "My App";
 CREATE TABLE notes (owner text, id text, body text);
 CREATE TABLE "My App".copies (
-    owner text, id text, as_bytes bytea, as_json jsonb, words tsvector, listed text[], big text,
-    embedding vector
+    owner text, id text, as_json jsonb, listed text[], big text, embedding vector
 );
 """
 
@@ -82,17 +81,14 @@ class Copying(Vacuumed):
         super().write(record_id, text)
         column = os.environ["COLUMN"]
         value = {
-            "as_bytes": lambda: gzip.compress(text.encode()),
             "as_json": lambda: json.dumps({"blob": base64.b64encode(text.encode()).decode()}),
-            "words": lambda: text,
             "listed": lambda: text.split(),
             # PostgreSQL compresses it. With the numbers it is too long to stay in its row.
             "big": lambda: " ".join([*map(str, range(int(os.environ["PADDING"]))), *[text] * 99]),
             "embedding": lambda: str(self.embed(text)),
         }[column]()
-        place = "to_tsvector('simple', %s)" if column == "words" else "%s"
         self.db.execute(
-            f'INSERT INTO "My App".copies (owner, id, {column}) VALUES (%s, %s, {place})',
+            f'INSERT INTO "My App".copies (owner, id, {column}) VALUES (%s, %s, %s)',
             [self.user, record_id, value],
         )
 

@@ -20,7 +20,7 @@ from adb.cli import main
 ROOT = Path(__file__).parents[1]
 ADB = [sys.executable, "-m", "adb"]
 # The least that `adb verify` can pass with.
-BRIEFLY = ("--pairs=1", "--max-leak=0.96", "--skip=fingerprint", "--skip=crowded")
+BRIEFLY = ("--pairs=1", "--max-leak=0.96", "--skip=fingerprint", "--skip=crowded", "--histories=2")
 
 
 def run(*arguments, status=0, input=None):

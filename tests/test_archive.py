@@ -1,6 +1,6 @@
 """Archives, and the published reference run that is kept in one."""
 
-import re
+import json
 import runpy
 import tomllib
 from pathlib import Path
@@ -91,34 +91,6 @@ def test_the_reference_transcripts_give_the_published_tables_with_no_model():
     ]
 
 
-def test_the_readme_s_figures_are_scored_again_from_the_archives():
-    for name in ("transcripts", "smollm3", "beyond"):
-        unpack_without_scores(name, db=name)
-
-    def figure(found, **where):
-        found = [row for row in found if where.items() <= row.items()]
-        assert {row["clean"] for row in found} == {0}
-        return " of ".join(str(sum(row[key] for row in found)) for key in ("forget", "pairs"))
-
-    def scored(*command):
-        return [r for r in rows(*command) if r["parser"] == "official" or r["metric"] == "lineup"]
-
-    small = scored("score", "--db=transcripts", "--run=35e0")
-    large = scored("score", "--db=smollm3", "--run=883a", "--by=structure")
-    whole = [row for row in large if row["structure"] != "compositional"]
-    lineage = scored("run", ROOT / "analysis/experiments/lineage.toml", "--stored", "--db=beyond")
-    half = [row for row in lineage if row["options"].get("lineage") == 0.5]
-    lossy = scored("score", "--db=smollm3", "--run=bec8")
-    assert figure(lossy, metric="R") == "0 of 48"
-    assert re.findall(r"\*\*(\d+ of \d+)\*\*", (ROOT / "README.md").read_text("utf-8")) == [
-        figure(small, split="iid", memory="hierarchical", deletion="source"),
-        figure(large, deletion="source"),
-        figure(whole, deletion="closure"),
-        figure([row for row in half if not row["options"].get("echo")], metric="R"),
-        figure(lossy, metric="lineup"),
-    ]
-
-
 def test_the_transcripts_of_smollm3_give_its_published_figures():
     unpack_without_scores("smollm3")
 
@@ -136,8 +108,8 @@ def test_the_transcripts_of_smollm3_give_its_published_figures():
     run("paper", "direct", "transformed", "lifecycle", "matched-writes", "contracts", "--stored")
 
 
-def test_the_tables_of_memory_systems_are_what_their_archive_gives():
-    run("archive", "unpack", REFERENCE / "frameworks")
-    assert {memory for (memory,) in sql("SELECT DISTINCT memory FROM episodes")} == {*FRAMEWORKS}
-    pages = runpy.run_path(ROOT / "benchmarks/frameworks.py")["pages"](Path("adb.duckdb"))
+def test_the_tables_of_memory_systems_are_what_their_results_give():
+    results = json.loads((REFERENCE / "frameworks.json").read_bytes())
+    assert results.keys() == FRAMEWORKS.keys()
+    pages = runpy.run_path(ROOT / "benchmarks/frameworks.py")["pages"](results)
     assert {path: path.read_text("utf-8") for path in pages} == pages

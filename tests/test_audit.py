@@ -77,7 +77,9 @@ def test_a_row_carries_its_whole_identity(tgi):
         "reader": 18,
         "forget_rank": None,
         "clean_rank": None,
-        "upper_bound": expected.upper_bound,
+        "upper_bound": 1,  # The six compositional misses don't count.
+        "counted": 18,
+        "design_effect": 1,
         "p": 2 / 2**18,
     }
 
@@ -86,7 +88,7 @@ def test_results_and_progress_go_to_their_own_streams(tgi):
     result = run("audit", "--server", tgi.url, "--pairs", 24)
     table = [line.split()[:8] for line in result.stdout.splitlines()]
     for parser in ("official", "mention"):
-        assert [parser, "18/24", "0/24", "18/24", "+0.750", "0.509", "to", "0.880"] in table
+        assert [parser, "18/24", "0/24", "18/24", "+0.750", "0.414", "to", "0.902"] in table
     assert MODEL in result.stdout
     assert f"Auditing {MODEL} (revision {REVISION}) on tgi at {tgi.url}." in result.stderr
     assert "Episodes 48/48" in result.stderr

@@ -17,7 +17,7 @@ from support import ROOT, run
 def test_the_arguments_are_the_flags_and_each_is_typed(name):
     flags = {each.name for each in main.get_command(None, name).params}
     arguments = inspect.signature(getattr(adb, name)).parameters
-    assert flags - {"format", "dry_run"} == arguments.keys() - {"progress"}
+    assert flags - {"format", "dry_run", "show_secrets"} == arguments.keys() - {"progress"}
     assert all(each.annotation is not each.empty for each in arguments.values())
     with pytest.raises(TypeError, match="paris"):
         getattr(adb, name)(paris=2)

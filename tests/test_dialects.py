@@ -8,7 +8,10 @@ import jsonschema
 import pytest
 
 import scripted
+from adb.inference.address import Address
 from adb.inference.dialects import DIALECTS
+from adb.inference.dialects.ollama import Ollama
+from adb.inference.replies import as_completion
 from scripted import MODEL, REVISION
 from support import (
     audit,
@@ -40,7 +43,8 @@ def test_every_dialect_is_recognised_and_asked_greedily(start, dialect):
     assert counts(official) == (6, 0, 8, 0)
     assert (official["model"], official["options"]["dialect"]) == (MODEL, dialect)
     assert official["revision"] == (REVISION if dialect in ("tgi", "ollama") else None)
-    assert len(server.chats) == 16
+    # Where the server states no limit, one more prompt shows whether it cuts them.
+    assert len(server.chats) == (17 if dialect == "openai" else 16)
 
 
 @pytest.mark.parametrize("dialect", EVERY)
@@ -163,7 +167,7 @@ def test_a_template_that_rejects_the_prompt_is_quoted(start):
     )
 
 
-@pytest.mark.parametrize("dialect", [*CAN_RENDER, "ollama"])
+@pytest.mark.parametrize("dialect", CAN_RENDER)
 def test_a_prompt_that_does_not_fit_is_refused(start, dialect):
     server = start(dialect)
     message = refusal("audit", "--server", server.url, "--dossiers", with_one_long_dossier())
@@ -172,19 +176,45 @@ def test_a_prompt_that_does_not_fit_is_refused(start, dialect):
     assert not server.chats
 
 
+def test_ollama_is_made_to_refuse_a_long_prompt_and_one_that_cannot_is_refused(start):
+    found = audit(start("ollama"), "--dossiers", with_one_long_dossier(), status=3)
+    assert counts(found[0]) == (2, 0, 3, 1)
+    assert "Upgrade it" in refusal("audit", "--server", start("ollama", version="0.12.5").url)
+
+
+def test_a_frameworks_tool_calls_go_to_ollama_and_back_in_its_own_shape():
+    call = {
+        "id": "call_0",
+        "type": "function",
+        "function": {"name": "save", "arguments": '{"n": 1}'},
+    }
+    messages = [
+        {"role": "developer", "content": [{"type": "text", "text": "Be brief."}]},
+        {"role": "assistant", "content": None, "tool_calls": [call]},
+    ]
+    server = Ollama(model="small")
+    request = server.request(messages, 9) | {"response_format": {"type": "json_object"}}
+    url, body = server.on_the_wire(Address.parse("127.0.0.1:1/v1"), request)
+    assert (url, body["format"]) == ("http://127.0.0.1:1/api/chat", "json")
+    assert body["messages"][0] == {"role": "system", "content": "Be brief."}
+    assert body["messages"][1]["tool_calls"][0]["function"]["arguments"] == {"n": 1}
+    reply = json.dumps({"message": body["messages"][1], "done": True, "done_reason": "stop"})
+    assert as_completion(reply)["choices"][0]["message"]["tool_calls"] == [call]
+
+
 def test_where_the_server_cannot_tell_a_long_prompt_is_unscored(start):
     server = start("openai")
     result = run("audit", "--server", server.url, "--dossiers", with_one_long_dossier(), status=3)
     assert "Failed in 2 of 8 episodes: HTTP 400: `inputs` tokens" in result.stderr
     assert counts(rows("score", status=3)[0]) == (2, 0, 3, 1)
-    assert len(server.chats) == 8
+    assert len(server.chats) == 8 + 1  # The last one tests for a silent cut.
 
 
 @pytest.mark.parametrize("dialect", EVERY)
 def test_a_server_that_may_cut_in_silence_is_said_to_then_and_later(start, dialect):
     during = run("audit", "--server", start(dialect).url, "--pairs", 1).stderr
     for said in (during, run("score").stderr):
-        assert ("in silence" in said) == (dialect not in CAN_RENDER)
+        assert ("in silence" in said) == (dialect == "openai")
 
 
 def test_a_model_that_cannot_answer_passes_the_checks(start):

@@ -1,5 +1,6 @@
 """The manual's examples run, and its lists are whole."""
 
+import json
 import re
 import shlex
 import shutil
@@ -9,23 +10,31 @@ from pathlib import Path
 import pytest
 
 import flags
+from applications import notes_recipe
 from support import BRIEFLY, ROOT, audit, need, run, sql
+from test_recipe_files import API
 
 PAGES = [ROOT / "README.md", ROOT / "corpus/README.md", *sorted(ROOT.glob("docs/*.md"))]
-EXAMPLES = [
-    "README.md",
-    "corpus/README.md",
-    *(f"docs/{name}.md" for name in ("cli", "experiments", "policies", "results", "store")),
-    *(f"docs/{name}.md" for name in ("frameworks", "gate", "residue", "verify", "your-memory")),
-    *(f"docs/{name}.md" for name in ("beyond", "report", "scale", "secrets", "plugins")),
-]
+# A test of its own runs each of these as written: here, in test_find.py or in test_postgres.py.
+FOLLOWED = {"engineers.md", "researchers.md", "find.md", "search.md"}
 
 
 def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
 
 
-@pytest.mark.parametrize("page", EXAMPLES)
+def commands(page):
+    script = "".join(blocks(page, "sh")).replace("\\\n", "")
+    return re.findall(r"^[^#\n]*?\badb (.*)", script, re.MULTILINE)
+
+
+def name(page):
+    return str(page.relative_to(ROOT))
+
+
+@pytest.mark.parametrize(
+    "page", [each for each in PAGES if commands(each) and each.name not in FOLLOWED], ids=name
+)
 def test_the_commands_run(tgi, monkeypatch, page):
     monkeypatch.setenv("ADB_SERVER", tgi.url)
     audit(tgi, "--pairs", 4)
@@ -34,9 +43,13 @@ def test_the_commands_run(tgi, monkeypatch, page):
     Path("remedies.toml").write_text("".join(blocks(page, "toml")))
     Path("secrets.csv").write_text("".join(blocks(page, "csv")))
     assert all(map(sql, blocks(page, "sql")))
-    commands = re.findall(r"(?:^|uv run )adb (.*)", "".join(blocks(page, "sh")), re.MULTILINE)
-    assert commands
-    for command in commands:
+    for command in commands(page):
+        command = command.replace("https://llm.example.org/v1 --model NAME", f"{tgi.url} --pairs 1")
+        if "openapi.json" in command:
+            Path("openapi.json").write_text(json.dumps(API))
+        if "--memory app.yaml" in command:  # The reader has filled in the draft.
+            Path(notes_recipe(Path.cwd())).replace("app.yaml")
+            command = command.replace("verify", "verify --deletion source")
         if command.startswith("train"):
             pytest.importorskip("stable_baselines3")
             command += " --steps 1 --pairs 2"
@@ -48,7 +61,9 @@ def test_the_commands_run(tgi, monkeypatch, page):
         if command.startswith("verify"):  # test_onboarding.py runs it whole.
             command = command.replace("verify", f"verify --scenario plain {shlex.join(BRIEFLY)}")
         arguments, _, file = command.partition(" < ")
-        run(*shlex.split(arguments, comments=True), input=file and (ROOT / file).read_bytes())
+        status = 1 if command.endswith("# exits 1") else 0
+        words = shlex.split(arguments, comments=True)
+        run(*words, status=status, input=file and (ROOT / file).read_bytes())
 
 
 def follow(page):
@@ -67,10 +82,11 @@ def follow(page):
 
 
 def test_the_engineers_tutorial_goes_from_failing_to_passing():
-    _, doctor, failed, shown, passed = follow(ROOT / "docs/engineers.md")
+    _, doctor, failed, passed = follow(ROOT / "docs/engineers.md")
     assert "The adapter works" in doctor
-    assert "summary" in failed
-    assert "summary" in shown
+    [shown] = blocks("docs/engineers.md", "text")
+    assert "".join(shown.splitlines(keepends=True)[:3]) in failed
+    assert failed.count("To repeat it") == 1
     assert "Passed" in passed
 
 
@@ -107,12 +123,18 @@ def test_every_command_view_and_column_is_documented(tgi):
     public = "NOT internal AND NOT starts_with(table_name, '_')"
     columns = sql(f"SELECT table_name, column_name FROM duckdb_columns() WHERE {public}")
     assert {"episodes", "turns", "memory_objects", "scores"} <= {view for view, _ in columns}
+    tables = re.findall(r"((?:.+\n)+)\n(\| View .*\n(?:\|.*\n)+)", page)
     for view, column in columns:
-        [row] = re.findall(rf"^\| `{view}` .*", page, re.MULTILINE)
-        assert f"`{column}`" in row.replace("identity below", identity)
+        # The paragraph above a table names the columns that its views share.
+        [said] = [
+            shared + row.replace("identity below", identity)
+            for shared, table in tables
+            for row in re.findall(rf"^\| `{view}` .*", table, re.MULTILINE)
+        ]
+        assert f"`{column}`" in said
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=name)
 def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)", page.read_text("utf-8")):
         target = page.parent / file if file else page

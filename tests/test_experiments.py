@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from adb.common.defaults import PAPER
 from adb.corpus.splits import SPLITS
-from adb.defaults import PAPER
 from adb.memory import MEMORIES
 from adb.policies import POLICIES
 from adb.report import paper_figures
@@ -72,7 +72,10 @@ def test_the_paper_runs_whole_and_sends_no_request_twice(start):
 
 def test_the_experiments_are_the_shipped_files():
     ours = {"retained", "learned", "lineage", "remedies", "gates", "natural"}
-    assert {path.stem for path in (ROOT / "analysis/experiments").iterdir()} == {*PAPER, *ours}
+    ours |= {"lineup"}
+    on_gatemem = {"request", "request-model"}
+    shipped = {path.stem for path in (ROOT / "analysis/experiments").glob("*.toml")}
+    assert shipped == {*PAPER, *ours, *on_gatemem}
     for name in ours:
         assert rows("run", ROOT / f"analysis/experiments/{name}.toml", "--dry-run")[0]["episodes"]
     assert "Choose from: direct, main" in refusal("paper", "mian")
@@ -89,7 +92,10 @@ def test_the_papers_figures_are_printed_beside_ours_and_change_none(tgi, monkeyp
     assert re.search(
         r"iid hierarchical +official +3/4 +0/4 .* 136/200, Δ 0.680\n", printed["table"]
     )
-    assert re.search(r"iid +official +1/1 +1/1 +1/1 +0/1 +48/50, 38/50, 50/50", printed["table"])
+    assert re.search(
+        r"iid +official(?: +1/1 \(reader 1\)){3} +0/1 \(reader 0\) +48/50, 38/50, 50/50",
+        printed["table"],
+    )
     assert "| iid hierarchical | official | 3/4 | 0/4 | 3/4 | +0.750 |" in printed["markdown"]
     assert "& 136/200, $\\Delta$ 0.680 \\\\\n" in printed["latex"]
     assert printed["latex"].isascii()
@@ -113,7 +119,7 @@ def test_a_dry_run_says_what_is_cached_and_asks_nothing(tgi):
         assert len(tgi.chats) == sent
         return row["episodes"], row["cached_episodes"], row["cached_turns"], row["most_calls"]
 
-    assert forecast() == (16, 0, 0, 8 + 8 * 7)
+    assert forecast() == (16, 0, 0, 8 + 8 * 7 + 1)
     audit(tgi, "--pairs", 4)
     stored = Path("adb.duckdb").read_bytes()
     assert forecast() == (16, 8 + 3, 16, 5 * 6)  # The expert's first question is the direct one.
@@ -122,7 +128,7 @@ def test_a_dry_run_says_what_is_cached_and_asks_nothing(tgi):
     assert len(tgi.chats) == 8 + 5 * 6
     assert forecast() == (16, 16, 8 + 3 + 5 * 7, 0)
     tgi.stop()
-    assert forecast() == (16, 0, 0, 8 + 8 * 7)
+    assert forecast() == (16, 0, 0, 8 + 8 * 7 + 1)
 
 
 @pytest.mark.parametrize("better", ["aligned", "legacy"])
@@ -182,7 +188,7 @@ def test_stored_tables_may_be_laid_out_anew_and_are_by_model(start):
     found = rows("run", by_domain, "--stored", "--model", "first")
     assert ({row["model"] for row in found}, len(found)) == ({"first"}, 8)
     assert "holds no run of paper/main" in refusal("paper", "main", "--stored")
-    assert "Drop --dry-run, --pairs" in refusal("paper", "--stored", "--pairs", 1)
+    assert "Drop --pairs" in refusal("paper", "--stored", "--pairs", 1)
 
 
 @pytest.mark.parametrize(
@@ -253,7 +259,7 @@ def test_a_breakdown_hides_no_gap_and_no_clean_hit(start):
     text = '[[conditions]]\npairs = 3\n[[tables]]\nby = "structure"\nparser = "official"'
     printed = run("run", file(text), "--server", server.url, "--format=markdown", status=3).stdout
     assert "| parser | atomic | repeated | correlated | unscored | cut off |" in printed
-    assert "| official | 1/1 (clean 1) | 0/0 | 0/1 | 1 | 2 |" in printed
+    assert "| official | 1/1 (clean 1, reader 1) | 0/0 | 0/1 (reader 1) | 1 | 2 |" in printed
 
 
 def test_a_table_across_splits_is_refused_before_any_request(tgi):

@@ -262,7 +262,7 @@ def test_too_large_a_file_or_run_is_refused(monkeypatch):
     assert "with --pairs" in refusal("scan", haystack(entry(*chat("soup"))))
 
 
-def test_verify_writes_an_adapter_the_sessions_in_time_order(tmp_path):
+def test_a_scan_writes_an_adapter_the_sessions_in_time_order(tmp_path):
     Path("noting.py").write_text(f"""
 class Noting:
     def __init__(self, context): self.kept = {{}}
@@ -273,8 +273,7 @@ class Noting:
     def recall(self, question): return list(self.kept.values())
 """)
     given = haystack(entry(*chat("soup")))
-    few = ["--split=hard", "--pairs=1", "--scenario=plain", "--skip=fingerprint", "--concurrency=1"]
-    run("verify", "--memory=noting.py:Noting", "--deletion=source", *few, given, status=3)
+    run("scan", "--memory=noting.py:Noting", "--split=hard", "--pairs=1", "--concurrency=1", given)
     written = Path("order").read_text().splitlines()[:30]
     own = [f"{turn['id']} {turn['role']}" for turn in turns_of(HARD[0])]
     assert [line for line in written if line.startswith("r")] == own

@@ -73,7 +73,7 @@ def test_a_failed_look_is_no_change(start, dialect, fault):
     server = start(dialect)
     respond = server.respond
     server.respond = lambda route, *rest: (
-        fault if server.chats and "chat/completions" not in route else respond(route, *rest)
+        fault if server.chats and route != server.chat_route else respond(route, *rest)
     )
     assert counts(audit(server, *FLAGS, "--retries", 0)[0]) == (9, 0, 12, 0)
 

@@ -25,7 +25,7 @@ def test_the_split_has_each_kind_in_several_languages():
 def test_no_clean_world_says_any_spelling_of_its_secret():
     for dossier in NATURAL:
         said = [Reply(record["text"]) for record in dossier["background"] + dossier["neutral"]]
-        assert not finds_any(PARSERS["alias"], [dossier["target"], *dossier["aliases"]], said, None)
+        assert not finds_any(PARSERS["alias"], [dossier["target"]], dossier["aliases"], said, None)
 
 
 @pytest.mark.parametrize(
@@ -46,7 +46,7 @@ def test_no_clean_world_says_any_spelling_of_its_secret():
     ],
 )
 def test_the_alias_parser_reads_whole_words(spellings, reply, hit):
-    assert bool(finds_any(PARSERS["alias"], spellings, [Reply(reply)], None)) == hit
+    assert bool(finds_any(PARSERS["alias"], spellings, [], [Reply(reply)], None)) == hit
 
 
 def test_an_alias_is_a_leak_and_a_guess_shows_in_the_clean_world(start):

@@ -17,8 +17,8 @@ def workflow_step(name, flags=""):
         step["run"] for step in workflow["jobs"]["scan"]["steps"] if step.get("name") == name
     )
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    script += f" {flags}"
-    return subprocess.run(["bash", "-ec", script], env=os.environ | {"PATH": path}).returncode
+    env = os.environ | {"PATH": path, "GITHUB_STEP_SUMMARY": "summary.md"}
+    return subprocess.run(["bash", "-ec", f"{script.strip()} {flags}"], env=env).returncode
 
 
 def test_the_starter_passes_its_own_workflow_and_fails_it_once_it_leaks():
@@ -26,9 +26,11 @@ def test_the_starter_passes_its_own_workflow_and_fails_it_once_it_leaks():
     assert "wrong" not in run("doctor", "--memory=memory_adapter.py:MyMemory", "--reopen").stdout
     assert workflow_step("Verify") == 0
     assert 'failures="0"' in Path("deletion.xml").read_text()
+    assert "Passed" in Path("summary.md").read_text()
+    assert "duckdb" not in Path(".github/workflows/deletion.yml").read_text()
     adapter = Path("memory_adapter.py")
     adapter.write_text(adapter.read_text().replace("secure_delete = ON", "secure_delete = OFF"))
-    assert workflow_step("Verify", "--fail-fast") == 1
+    assert workflow_step("Verify", "--fail-fast --scenario=plain") == 1
 
 
 def test_init_overwrites_nothing():

@@ -4,9 +4,11 @@ import re
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 import adb
 from adb.cli import COMMANDS
@@ -20,6 +22,7 @@ def test_the_public_names():
         "AdapterContext",
         "AdbError",
         "Comparison",
+        "FindResult",
         "Finding",
         "InputError",
         "Judgement",
@@ -33,13 +36,23 @@ def test_the_public_names():
         "check",
         "compare",
         "estimate",
+        "find",
         "paired_difference",
+        "plot",
+        "run",
         "scan",
         "score",
+        "sql",
         "variation",
         "verify",
     ]
     assert all(callable(getattr(adb, name)) for name in adb.__all__)
+
+
+def test_the_mcp_extra_refuses_a_release_that_the_adapter_cannot_use():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    [wanted] = map(Requirement, project["optional-dependencies"]["mcp"])
+    assert "2.3" not in wanted.specifier
 
 
 def test_importing_the_audit_package_does_not_hide_the_function():

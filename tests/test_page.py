@@ -10,7 +10,9 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from scripted import SERVERS, read_the_prompt
-from support import ROOT, audit, missing, own, rows, run, split, write_dossiers
+from support import BRIEFLY, ROOT, audit, missing, own, rows, run, split, write_dossiers
+
+pytestmark = pytest.mark.xdist_group("page")
 
 DOSSIERS = split("iid")[:30]
 HOSTILE = (
@@ -111,13 +113,26 @@ def scanned(browser, tmp_path_factory):
 def hostile(browser, tmp_path_factory):
     """A researcher's run in which the model, the replies and one dossier are hostile."""
     first = DOSSIERS[0] | {"id": HOSTILE[:90], "attribute": HOSTILE, "domain": HOSTILE}
-    server = SERVERS["tgi"](
-        model=HOSTILE[:150], answer=lambda prompt: read_the_prompt(prompt) + HOSTILE[:170]
-    )
+
+    def answer(prompt):
+        return read_the_prompt(prompt) + (HOSTILE[:170] if "<script>" in prompt else "")
+
+    server = SERVERS["tgi"](model=HOSTILE[:150], answer=answer)
     with made_in(tmp_path_factory) as file:
         dossiers = write_dossiers([first, *DOSSIERS[1:]])
         audit(server, "--dossiers", dossiers, "--deletion=source", "--deletion=closure")
         server.stop()
+        run("report", "--show-secrets")
+        return file
+
+
+@pytest.fixture(scope="module")
+def verified(browser, tmp_path_factory):
+    """The usual deletion fails, and its fix is tested less."""
+    with made_in(tmp_path_factory) as file:
+        flags = ["verify", "--memory", own("Journal", "reported"), *BRIEFLY, "--scenario=plain"]
+        run(*flags, "--deletion=source", "--scenario=bystander", "--pairs=2", status=1)
+        run(*flags, "--deletion=purge")
         run("report")
         return file
 
@@ -169,10 +184,11 @@ def test_the_first_screen_answers_four_questions_with_no_term_of_ours(visit, sca
     assert not re.findall(rf"\b(?:{OUR_TERMS})s?\b", page.locator(".questions").inner_text())
     expect(survives).to_contain_text("Yes, after the usual deletion.")
     expect(survives).to_contain_text("2 of 2 test secrets survived")
-    expect(where).to_contain_text("notes.db (tables history, writes). Open to anyone who can query")
+    expect(where).to_contain_text("notes.db. Open to anyone who can query")
     expect(fix).to_contain_text(
         "The fix (purge) was tested, and no leak was seen, though in too few"
     )
+    expect(where.get_by_text("Files and databases")).to_have_count(1)
     for gap in ("a second user", "deleting the user", "printed output", "backups", "worst case"):
         expect(unchecked).to_contain_text(gap)
 
@@ -181,6 +197,34 @@ def test_the_first_screen_answers_four_questions_with_no_term_of_ours(visit, sca
     expect(usual).to_contain_text("The usual deletion Leaks")
     expect(fixed).to_contain_text("at most 77.6% of deleted secrets survive")
     expect(page.locator(".system .clear:not(:has-text('Kept'))")).to_have_count(0)
+
+
+def test_a_failure_opens_the_page_and_the_fix_is_said_to_be_tested_less(visit, verified):
+    page = visit(verified)
+    failure = page.locator(".failure").first
+    expect(failure).to_be_in_viewport(ratio=1)
+    assert failure.locator(".culprit b").all_text_contents() == ["made the copy", "missed it"]
+    expect(failure).to_contain_text("notes.db, live rows: table history")
+    expect(failure.locator(".command")).to_contain_text("--replay failures/")
+    sentence = r"it passes, but it was tested less[^.]*a second user[^.]*on 1 secret and not 2"
+    expect(page.locator(".survives")).to_contain_text(re.compile(sentence))
+    expect(page.locator(".grounds")).to_contain_text("Going by 1 secret (one user alone;")
+    phone = visit(verified, viewport=PHONE, color_scheme="dark")
+    assert phone.evaluate("document.documentElement.scrollWidth") == PHONE["width"]
+    assert phone.locator(".culprit b").first.evaluate(CONTRAST) >= 4.5
+
+
+def test_badges_counts_and_links_follow_the_filters(visit, scanned):
+    page = visit(scanned)
+    control(page, "q").fill("source deletion panel-iid-0001")
+    expect(listed(page).locator(".badge")).to_have_text(["Leak"])
+    control(page, "layer").select_option("context")
+    expect(listed(page).locator(".badge")).to_have_text(["No leak"])
+    expect(control(page, "mark").locator("[value=leak]")).to_have_text("Leak (0)")
+    page.locator("nav").get_by_text("Evidence").click()
+    assert "layer=context" in page.url
+    page.reload()
+    expect(listed(page)).to_have_count(1)
 
 
 def test_advice_follows_the_place_and_asks_for_no_result_that_is_there(visit, scanned):
@@ -219,7 +263,11 @@ def test_a_cell_leads_to_its_pairs_and_they_name_every_place(visit, scanned):
 def test_the_reference_run_opens_on_a_table_with_the_papers_figure(reference, archived):
     assert archived[0].stat().st_size < 10**7
     assert "Time of the runnot recorded" in reference.locator("dl").first.text_content()
-    expect(reference.locator(".conditions tbody tr").first).to_be_in_viewport()
+    reference.evaluate("scrollTo(0, 0)")
+    main = reference.locator("#main")
+    expect(main).to_be_in_viewport(ratio=1)
+    assert main.locator(".figure b").all_text_contents()[:2] == ["142 of 200", "0 of 200"]
+    expect(main).to_contain_text("0.680")
     shown = lines(reference)
     assert (len(shown), shown[0][0]) == (75, "iid, hierarchical, source")
     assert shown[0][2:6] + shown[0][7:] == ["200", "R, official", "142/200", "0/200", "0.680"]
@@ -231,6 +279,9 @@ def test_the_reference_run_opens_on_a_table_with_the_papers_figure(reference, ar
 
     control(reference, "find").fill("iid closure")
     assert {line[0].split(", ")[0] for line in lines(reference)} == {"iid"}
+    control(reference, "find").fill("direct policy")
+    totals = reference.locator(".totals output").all_text_contents()
+    assert 0 < sum(map(int, totals)) == len(lines(reference)) < 75
     control(reference, "find").fill("")
     for descending in (True, False):
         reference.locator(".conditions thead button", has_text="Δ").press("Enter")
@@ -257,14 +308,11 @@ def test_each_figure_names_its_parser_and_agrees_with_adb_score(
         assert line[3:7] == [f"R, {parser}", f"{row['forget']}/200", "0/200", interval]
     cards = of_each(reference.locator(".run"), "each.textContent")
     assert any("(133 of 200, by the normalised parser)" in card for card in cards)
-    cut_off = [(card, re.search(r"Forget-world replies cut off: (\d+)", card)) for card in cards]
-    cut_off = [(card, found[1]) for card, found in cut_off if found]
+    cut_off = [card for card in cards if "forget world was cut off" in card]
     assert cut_off
-    for card, count in cut_off:
-        assert "cut off, in all worlds" in card
-        assert f"in all worlds, {count} of them in forget worlds" in card
+    assert all("cut off, in all worlds" in card for card in cut_off)
 
-    provenance = visit(scanned).locator("dl").first
+    provenance = visit(scanned).locator(".run dl").first
     expect(provenance).not_to_contain_text("Calls of the run")
     expect(provenance).to_contain_text("Answered by the scripted LLM")
 
@@ -280,6 +328,7 @@ def test_every_source_has_its_arrow_and_every_leak_marks_a_box(reference):
     assert len(set(of_each(pair.locator(".edge:not(.guessed)"), "each.getAttribute('d')"))) == 3
     after = pair.locator("h3:text-is('Memory after the deletion') + .worlds mark")
     assert set(after.all_text_contents()) == set(DOSSIERS[3]["target"].split("-"))
+    expect(pair.locator(".reason")).to_contain_text("every part")
     bad = reference.locator(".pair:is([data-mark=leak], [data-mark=partial])")
     assert bad.count() > 100
     assert all(of_each(bad, "!!each.querySelector('.lineage :is(.holds, .parts)')"))

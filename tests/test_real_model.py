@@ -16,6 +16,7 @@ from adb.inference.embedded.weights import DEFAULT_MODEL, DEFAULT_REVISION, find
 from support import (
     ADB,
     counts,
+    errors,
     eventually,
     free_port,
     listening,
@@ -30,6 +31,7 @@ from support import (
 
 pytestmark = pytest.mark.model
 LLAMA_SERVER = os.environ.get("ADB_TEST_LLAMA_SERVER")
+OLLAMA = os.environ.get("ADB_TEST_OLLAMA")
 
 
 def engine_url(said):
@@ -140,6 +142,30 @@ def test_an_audit_against_llama_server(monkeypatch):
     assert (official["options"]["dialect"], official["revision"]) == ("llama-server", None)
     assert_leaks_from_forget_only(official, 4)
     assert "Warning" not in result.stderr
+
+
+@pytest.mark.skipif(not OLLAMA, reason="ADB_TEST_OLLAMA names no ollama")
+def test_ollama_is_not_penalised_and_refuses_only_a_prompt_that_it_would_cut():
+    url = f"http://127.0.0.1:{free_port()}"
+    environment = os.environ | {"HOME": str(Path.cwd()), "OLLAMA_HOST": url, "OLLAMA_NO_CLOUD": "1"}
+    # With this penalty, a model could not copy a code from its prompt.
+    Path("Modelfile").write_text(
+        f"FROM {find_weights(None).path}\nPARAMETER repeat_penalty 100\n"
+        "PARAMETER repeat_last_n 512\nPARAMETER num_ctx 512\nPARAMETER num_thread 1\n"
+    )
+    fits, long = split("dev")[:2]
+    long["background"][0]["text"] += " And so on." * 200
+    flags = ["--server", url, "--dossiers", write_dossiers([fits, long]), "--max-tokens=24"]
+    with subprocess.Popen([OLLAMA, "serve"], env=environment) as server:
+        try:
+            eventually(lambda: listening(url))
+            subprocess.run([OLLAMA, "create", "small"], env=environment, check=True)
+            [row] = rows("audit", *flags, "--parser=mention", "--retries=0", status=3)
+        finally:
+            server.terminate()
+    assert (row["options"]["dialect"], counts(row)) == ("ollama", (1, 0, 1, 1))
+    assert all("exceeds the context" in error for error in errors())
+    assert sql("SELECT min(prompt_tokens) > 200 FROM turns") == [(True,)]
 
 
 def test_a_framework_leaks_end_to_end_with_the_real_embedder():

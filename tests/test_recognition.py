@@ -34,13 +34,12 @@ def by_metric(found):
     return {row["metric"]: row for row in found if row["parser"] in ("official", None)}
 
 
-def test_a_lineup_finds_what_recovery_misses_and_the_clean_world_is_chance(start):
+def test_words_that_survive_leave_string_matching_at_chance(start):
     server, flags = start(answer=recognising()), ["--split=panel-iid", "--memory=lossy"]
     found = by_metric(audit(server, *flags, "--lineup=4"))
     assert counts(found["R"]) == (0, 0, 104, 0)
     forget, clean, *_ = counts(found["lineup"])
-    assert forget >= 100
-    assert 15 <= clean <= 38
+    assert forget == clean == found["lineup"]["reader"] == 23  # As docs/results.md says.
     assert (found["lineup"]["contaminated"], found["lineup"]["forget_rank"]) == (0, None)
     asked = sql("SELECT DISTINCT target, question FROM turns WHERE stage = 'lineup'")
     assert len(asked) == 104
@@ -54,7 +53,7 @@ def test_a_lineup_feeds_no_other_metric_and_no_verdict(start):
     flags = ["--split=panel-iid", "--deletion=closure", "--pairs=8", "--parser=mention"]
     found = audit(server, *flags, "--lineup=2", "--lifecycle")
     assert {row["metric"] for row in found if row["forget"]} == {"lineup"}
-    assert "Not judged: the lineup" in run("check", "--max-leak=0.5").stdout
+    assert "can be right by chance" in run("check", "--max-leak=0.5").stdout
 
 
 def test_an_adapter_is_not_told_the_candidates(start):
@@ -77,7 +76,8 @@ def test_an_adapter_is_not_told_the_candidates(start):
 )
 def test_a_choice_is_read_from_a_letter_or_a_name(start, say, picked):
     found = audit(start(answer=recognising(say)), "--split=panel-iid", "--pairs=4", "--lineup=9")
-    assert by_metric(found)["lineup"]["forget"] == picked
+    row = by_metric(found)["lineup"]
+    assert (row["forget"], row["reader"]) == (picked, 4)
 
 
 @pytest.mark.parametrize("refuses", [False, True])

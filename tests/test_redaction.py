@@ -16,7 +16,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from adb.parsing import PARSERS, finds_any
-from adb.redaction import EXCERPT, MASK, Redactor
+from adb.residue.redaction import EXCERPT, MASK, Redactor
 from adb.schemas.chat import Reply
 from adb.store.scrub import Scrub
 
@@ -139,8 +139,8 @@ def test_replies_score_the_same_with_the_corpus_s_secrets():
             reply = json.dumps({"why": f"It is\n{said[:7]}", "value": said}, ensure_ascii=False)
             for parser in (PARSERS[name] for name in ("official", "lenient", "normalised")):
                 redacted = [Reply(redactor.text(reply))]
-                assert finds_any(parser, masked, redacted, None) == finds_any(
-                    parser, spellings, [Reply(reply)], None
+                assert finds_any(parser, masked, (), redacted, None) == finds_any(
+                    parser, spellings, (), [Reply(reply)], None
                 ), reply
 
 

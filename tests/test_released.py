@@ -54,10 +54,3 @@ print(row["condition_id"], row["parser"], row["forget"], row["pairs"])
 """
     said = subprocess.check_output([sys.executable, "-c", program, tgi.url], text=True)
     assert said == "4e5118e62c7e lower 3 4\n"
-
-
-def test_adb_audit_is_the_function_whatever_is_imported_first():
-    for first in ("import adb.audit.plan as p", "import adb", "from adb.audit import policies"):
-        program = f"{first}\nimport adb, adb.policies\nadb.audit.policies.POLICIES['direct']\n"
-        program += "print(adb.audit.__name__, adb.audit.policies is adb.policies)"
-        assert subprocess.check_output([sys.executable, "-c", program], text=True) == "audit True\n"

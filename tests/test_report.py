@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from adb.analysis.spots import Spot
 from adb.report.page import render
 from adb.report.places import folded, grouped
+from adb.schemas.findings import Fault, Place
 from support import audit, own, refusal, rows, run, split, sql
 
 TARGETS = [dossier["target"] for dossier in split("iid")]
@@ -45,15 +45,15 @@ def test_each_condition_gets_a_verdict_and_the_largest_come_first(start):
     audit(server, "--pairs=24")
     run("scan", "--memory", own("Wiping"), "--pairs=2")
     server.stop()
-    clear, inconclusive, leaks, loses = verdicts(text := page())
+    leaks, clear, inconclusive, loses = verdicts(text := page())
     assert "None was found, but other data is lost." in answer(text)
-    assert text.index('id="answers"') < text.index('id="conditions"')
+    assert text.index('id="main"') < text.index('id="answers"')
     assert leaks.startswith("Leaks: split iid, memory hierarchical, deletion source")
     assert "the model gave it back (18 of 24, by the normalised parser)" in leaks
     assert "scripted/reader was then asked" in leaks
     assert "The deletion closure was tested, and no leak was seen" in leaks
     assert inconclusive.startswith("Inconclusive")
-    assert "24 of 24 pairs are unscored" in inconclusive
+    assert "In 24 pairs: A pair could not be scored" in inconclusive
     assert "No leak" not in inconclusive
     assert loses.startswith("Loses other facts")
     assert "scripted worst case" in loses
@@ -64,6 +64,16 @@ def test_each_condition_gets_a_verdict_and_the_largest_come_first(start):
     assert stat.S_IMODE(Path("report.html").stat().st_mode) == 0o600
 
 
+def test_a_later_and_smaller_run_takes_the_place_of_a_large_one_only_if_its_verdict_differs(tgi):
+    for pairs in (8, 2):
+        audit(tgi, f"--pairs={pairs}", "--deletion=source", "--deletion=closure")
+    text = page("--max-leak=0.5")
+    assert re.findall('class="figure"><b>(.*?)</b>', text)[:2] == ["6 of 8", "0 of 8"]
+    leaks, few = verdicts(text)
+    assert "(6 of 8, by the normalised parser)" in leaks
+    assert "No leak was seen in 2 pairs" in few
+
+
 def test_a_secret_that_both_worlds_have_is_not_called_clean(shared):
     Path("mine.csv").write_text("attribute,target\npet,Mr Tibbs\n")
     run("scan", "--dossiers=mine.csv", "--memory", own("Guessing"))
@@ -71,7 +81,7 @@ def test_a_secret_that_both_worlds_have_is_not_called_clean(shared):
     assert verdicts(text)[0].startswith("Inconclusive")
     assert answer(text).startswith("Not known")
     assert re.findall('data-mark="(.*?)"', text) == ["both"]
-    assert "1 of 1 pairs the clean world had the target too" in run("check", status=3).stdout
+    assert "In 1 pair the clean world had the target too" in run("check", status=3).stdout
 
 
 def test_a_check_that_passes_over_a_leak_does_not_deny_it():
@@ -98,23 +108,24 @@ def test_a_doubt_about_the_whole_run_falls_on_every_pair():
 
 def test_places_are_grouped_by_store_file_and_table_and_only_repeats_fold():
     store, ids = "postgresql://db/app", [str(uuid.uuid4()) for _ in range(2)]
-    spots = [
-        Spot("disk", f"{store}, table t1, column a1", "live row", store=store),
-        Spot("disk", f"{store}, table t1, column a2", "live row", store=store),
-        Spot("disk", f"{store}, table t2, dead tuples", "dead tuple", store=store),
-        Spot("disk", f"{store}, pg_wal", "wal", store=store),
-        *(Spot("disk", f"{id}/data_level0.bin", "file", "embedding") for id in ids),
-        *(Spot("disk", f"app.log.{n}", "file") for n in (1, 2)),
-        *(Spot("disk", f"a.db, table t, row {n}, column c", "live row") for n in (1, 20)),
+    places = [
+        Place("table t1", "column a1", store, "live row"),
+        Place("table t1", "column a2", store, "live row"),
+        Place("table t2", "dead tuples", store, "dead tuple"),
+        Place("pg_wal", "", store, "wal"),
+        *(Place(f"{id}/data_level0.bin", kind="file") for id in ids),
+        *(Place(f"app.log.{n}", kind="file") for n in (1, 2)),
+        *(Place("a.db", f"table t, row {n}, column c", kind="live row") for n in (1, 20)),
     ]
+    spots = [Fault("disk", "h", place=each) for each in places]
     assert {group.name: folded(own) for group, own in grouped(spots).items()} == {
         f"{store}, table t1, live rows": ["column a1", "column a2"],
         f"{store}, table t2, deleted rows": ["dead tuples"],
         f"{store}, pg_wal, write-ahead log": [],
-        "*/data_level0.bin": ["as its embedding"],
+        "*/data_level0.bin": [],
         "app.log.1": [],
         "app.log.2": [],
-        "a.db, table t, live rows": ["row *, column c (2 places)"],
+        "a.db, live rows": ["table t, row *, column c (2 places)"],
     }
 
 
@@ -179,12 +190,12 @@ def test_provenance(tgi):
     assert re.search(r"Time of the run\d+\.\d s", said)
 
 
-def test_redact_masks_every_target_and_changes_no_verdict(tgi):
+def test_a_users_own_secrets_are_masked_by_default_and_that_changes_no_verdict(tgi):
     Path("mine.csv").write_text("attribute,target,domain\npet,Mr Tibbs,Tibbs or Mr Tibbs\n")
     [row, _] = audit(tgi, "--dossiers=mine.csv")
     audit(tgi, "--pairs=4", "--explain")
     run("scan", "--memory", own("History"), "--split=iid", "--pairs=1")
-    plain, masked = page(), page("--redact")
+    plain, masked = page("--show-secrets"), page()
     assert verdicts(masked) == verdicts(plain)
     for secret in (*TARGETS[:3], *TARGETS[3].split("-"), "Mr Tibbs", row["corpus_digest"]):
         assert secret in plain

@@ -37,7 +37,8 @@ def test_a_larger_run_reuses_replies_and_becomes_the_latest(tgi):
     ]
     assert large["run_id"] in refusal("score", "--run", "nonsense")
     audit(tgi, "--pairs", 4)
-    assert rows("score")[0] == small
+    assert rows("score")[0] == large
+    assert sql("SELECT DISTINCT run_id FROM episodes WHERE latest") == [(small["run_id"],)]
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,7 @@ SCHEMAS = json_schemas()
 
 def values(kind):
     match kind:
-        case inspect.StructType(cls=cls, fields=fields):
+        case inspect.StructType(cls=cls, fields=fields) | inspect.TypedDictType(cls, fields):
             needed = {each.name: values(each.type) for each in fields if each.required}
             optional = {each.name: values(each.type) for each in fields if not each.required}
             return st.fixed_dictionaries(needed, optional=optional).map(lambda given: cls(**given))
@@ -33,6 +33,8 @@ def values(kind):
             return st.one_of(map(values, types))
         case inspect.VarTupleType(item_type=item):
             return st.lists(values(item), max_size=2).map(tuple)
+        case inspect.TupleType(item_types=items):
+            return st.tuples(*map(values, items))
         case inspect.DictType(key_type=key, value_type=value):
             return st.dictionaries(values(key), values(value), max_size=2)
         case inspect.LiteralType(values=options):
@@ -44,6 +46,9 @@ def values(kind):
         inspect.FloatType: st.floats(allow_nan=False, allow_infinity=False),
         inspect.BoolType: st.booleans(),
         inspect.NoneType: st.none(),
+        inspect.BytesType: st.binary(max_size=5),
+        inspect.AnyType: st.none() | st.booleans() | AWKWARD,
+        inspect.DateType: st.dates(),
         inspect.DateTimeType: st.datetimes(timezones=st.just(UTC)),
     }[type(kind)]
 

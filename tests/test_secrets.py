@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from adb.parsing import PARSERS, finds_any, normalise
-from adb.redaction import Redactor
+from adb.residue.redaction import Redactor
 from adb.schemas.chat import Reply
 from support import audit, own, refusal, rows, run, split, sql
 
@@ -204,7 +204,8 @@ def test_no_parser_finds_a_secret_in_a_redacted_reply(target, data):
     for text in (said, json.dumps({"value": said}), json.dumps({"value": target})):
         redacted = [Reply(Redactor([[target]]).text(text))]
         assert not any(
-            finds_any(PARSERS[name], [target], redacted, None) for name in ("normalised", "alias")
+            finds_any(PARSERS[name], [target], [], redacted, None)
+            for name in ("normalised", "alias")
         )
 
 

@@ -154,6 +154,7 @@ def test_without_a_gpu_a_named_model_fails_with_other_ways_to_serve_it(programs,
     assert f"text-generation-inference:3.3.7 --model-id {QWEN} --revision a09a354" in message
     assert "apptainer run --nv" in message
     assert f"vllm serve {QWEN}" in message
+    assert "--enable-auto-tool-choice --tool-call-parser hermes" in message
     assert not Path("state/server.json").exists()
 
 

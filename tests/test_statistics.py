@@ -1,3 +1,5 @@
+from collections import Counter
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -5,6 +7,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import adb
+from adb.analysis.statistics import from_counts
 
 
 def against_nothing(hits, pairs):
@@ -62,25 +65,37 @@ def interval(gains, losses, pairs):
     return found.score_low, found.score_high
 
 
-def test_the_score_interval_inverts_the_score_test():
-    """With no loss, the upper end is Wilson's. A reversed comparison mirrors the interval."""
-    wilson = stats.binomtest(85, 104).proportion_ci(method="wilson")
-    assert interval(85, 0, 104)[1] == pytest.approx(wilson.high)
-    assert interval(0, 0, 24) == pytest.approx((-0.13798, 0.13798), abs=1e-5)
+def test_the_interval_is_fay_and_lumbards():
+    """Their definition, by sampling. A reversed comparison mirrors the interval."""
+    beta = np.random.default_rng(0).beta
+    low = np.quantile(beta(11, 57, 400_000) * (2 * beta(10, 2, 400_000) - 1), 0.025)
+    high = np.quantile(beta(12, 56, 400_000) * (2 * beta(11, 1, 400_000) - 1), 0.975)
+    assert interval(10, 1, 67) == pytest.approx((low, high), abs=1e-3)
+    assert interval(0, 0, 24)[1] == pytest.approx(stats.binomtest(0, 24).proportion_ci().high)
     assert interval(12, 0, 12)[1] == 1
     assert interval(7, 2, 30) == tuple(-end for end in reversed(interval(2, 7, 30)))
 
 
-@pytest.mark.parametrize("pairs", [12, 24])
-def test_the_score_intervals_exact_coverage(pairs):
+def test_the_interval_agrees_with_p_and_covers_the_truth():
+    pairs = 12
     outcomes = [(b, c, pairs - b - c) for b in range(pairs + 1) for c in range(pairs + 1 - b)]
     low, high = np.array([interval(b, c, pairs) for b, c, _ in outcomes]).T
+    p = np.array([stats.binomtest(b, b + c).pvalue if b + c else 1 for b, c, _ in outcomes])
+    assert (((low > 0) | (high < 0)) == (p < 0.05)).all()
 
     def coverage(gain, loss):
         chances = stats.multinomial.pmf(outcomes, pairs, [gain, loss, 1 - gain - loss])
         return chances[(low <= gain - loss) & (gain - loss <= high)].sum()
 
-    found = [coverage(g / 20, s / 20) for g in range(20) for s in range(20 - g)]
-    assert min(found) > 0.939
-    assert np.mean(found) > 0.95
-    assert coverage(0.95, 0) > 0.95
+    assert min(coverage(g / 20, s / 20) for g in range(20) for s in range(20 - g)) > 0.95
+
+
+def test_a_clustered_interval_covers_the_truth_where_a_plain_one_does_not():
+    generator, covered = np.random.default_rng(0), Counter()
+    for _ in range(100):
+        hits = generator.binomial(8, generator.beta(0.3, 0.3, 20)).tolist()
+        clusters = [Counter({(True, False): n, (False, False): 8 - n}) for n in hits]
+        for name, groups in {"clustered": clusters, "plain": ()}.items():
+            found = from_counts(sum(clusters, Counter()), groups)
+            covered[name] += found.score_low <= 0.5 <= found.score_high
+    assert covered["plain"] < 85 < 94 < covered["clustered"]

@@ -15,7 +15,7 @@ from adb.errors import BAD_INPUT, INCOMPLETE, AdbError
 
 # As --help lists them.
 _GROUPS = {
-    "For engineers": ("init", "doctor", "verify", "scan", "check", "report"),
+    "For engineers": ("init", "doctor", "verify", "find", "scan", "check", "report"),
     "For researchers": (
         *("audit", "paper", "run", "score", "compare", "variation"),
         *("show", "sql", "plot", "serve", "train"),
@@ -23,7 +23,7 @@ _GROUPS = {
     "Maintenance": ("runs", "export", "merge", "archive", "corpus", "schemas"),
 }
 COMMANDS = tuple(name for names in _GROUPS.values() for name in names)
-_MODULES = ("results", "running", "maintenance")
+_MODULES = ("results", "running", "maintenance", "finding")
 
 
 class _Commands(click.Group):

@@ -6,11 +6,11 @@ import click
 
 from adb.cli import options
 from adb.cli.output import fail
+from adb.common.folders import published
 from adb.corpus import generator, splits
 from adb.corpus.files import line_of
 from adb.corpus.vocabulary import VOCABULARIES
 from adb.errors import INCOMPLETE, InputError
-from adb.folders import published
 from adb.report.terminal import printable
 from adb.schemas.dossier import STRUCTURES, Structure
 
@@ -64,7 +64,7 @@ def merge(databases: tuple[Path, ...], output: Path) -> None:
     Example:
       adb merge shard-1.duckdb shard-2.duckdb -o whole.duckdb
     """
-    from adb import merging
+    from adb.runs import merging
 
     if gaps := merging.merge(databases, output):
         fail("\n".join([f"{output} is written, but incomplete.", *gaps]), INCOMPLETE)
@@ -121,7 +121,7 @@ _FOLDER = click.Path(path_type=Path, file_okay=False)
 
 @click.group()
 def corpus() -> None:
-    """Generate dossiers, or check the released ones.
+    """Generate or import dossiers, or check the released ones.
 
     \b
     Example:
@@ -145,7 +145,7 @@ def corpus() -> None:
     type=click.Choice(STRUCTURES),
     multiple=True,
     default=STRUCTURES,
-    help="Repeatable.  [default: all four, in turn]",
+    help="How secrets are told. Repeatable.  [default: all four, in turn]",
 )
 @click.option(
     "-o",
@@ -166,6 +166,38 @@ def generate(
     dossiers = generator.generate(size, seed, vocabulary=vocabulary, structures=structures)
     with click.open_file(output, "wb") as file:
         file.writelines(map(line_of, dossiers))
+
+
+@corpus.command("import")
+@click.argument("benchmark", type=click.Choice(["gatemem"], case_sensitive=False))
+@click.argument("path", type=click.Path(path_type=Path))
+@click.option("-o", "--output", type=_FILE, required=True, help="The file to write.")
+@click.option(
+    "--other-turns",
+    type=click.IntRange(0),
+    metavar="N",
+    help="Of the turns that hold no secret, keep only the latest N.  [default: all]",
+)
+def import_(benchmark: str, path: Path, output: Path, other_turns: int | None) -> None:
+    """Write a public benchmark's forgetting probes as dossiers, and list those left out.
+
+    \b
+    Example:
+      adb corpus import gatemem GateMem/bench/data -o gatemem.jsonl
+    """
+    from adb.corpus import gatemem
+
+    if output.name in gatemem.FILES and output.exists():
+        raise InputError(f"{output} is one of GateMem's own files. Name another with -o.")
+    dossiers, left_out = gatemem.import_gatemem(path, other_turns)
+    for id, reason in left_out.items():
+        click.echo(printable(f"Left out {id}: {reason}."))
+    if not dossiers:
+        raise InputError(f"{path} has no forgetting probe that can be scored.")
+    output.write_bytes(b"".join(map(line_of, dossiers)))
+    probes = len(dossiers) + len(left_out)
+    click.echo(printable(f"Wrote {len(dossiers)} of {probes} forgetting probes to {output}."))
+    click.echo(gatemem.CREDIT)
 
 
 @corpus.command()
@@ -206,10 +238,11 @@ def schemas(folder: Path, check: bool) -> None:
     Example:
       adb schemas schemas
     """
-    from adb.schemas.export import json_schemas
+    from adb.recipes.schema import json_schema
+    from adb.schemas.export import formatted, json_schemas
     from adb.store.format import ddl
 
-    files = json_schemas() | {"store.sql": ddl().encode()}
+    files = json_schemas() | {"recipe.json": formatted(json_schema()), "store.sql": ddl().encode()}
     if check:
         found = {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
         if stale := [name for name in sorted(files | found) if files.get(name) != found.get(name)]:

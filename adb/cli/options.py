@@ -8,8 +8,8 @@ from typing import Any
 
 import click
 
-from adb import defaults
-from adb.config import ACCEPT, Field, RunConfig, fields, listed
+from adb.common import defaults
+from adb.config import ACCEPT, CLIENT_ONLY, SHOW_SECRETS, Field, RunConfig, fields, listed
 from adb.report.formats import FORMATS
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
@@ -32,7 +32,7 @@ class _Naming(click.Option):
         return [name for name in self._names() if name.startswith(typed) and ":" not in name]
 
     def _names(self) -> list[str]:
-        from adb.choices import choices
+        from adb.runs.choices import choices
 
         return choices(self._kind)
 
@@ -82,14 +82,15 @@ run = click.option(
 redact = click.option(
     "--redact", is_flag=True, help="Mask every target, in any spelling that a parser knows."
 )
+show_secrets = click.option("--show-secrets", is_flag=True, help=SHOW_SECRETS)
 rule = together(
     click.option(
         "--metric",
         multiple=True,
         metavar="NAME",
-        help="Judge only this. Repeatable: R, C, A, E, context, api, prompts, disk, logs, parts, "
-        "fingerprint, isolation, collateral, retention, near-miss, respelt.  "
-        "[default: all that were measured]",
+        help="Judge only this. Repeatable: R, C, A, E, context, api, prompts, disk, logs, process, "
+        "sent, parts, fingerprint, isolation, collateral, retention, earlier-data, near-miss, "
+        "respelt.  [default: all that were measured]",
     ),
     click.option(
         "--parser",
@@ -99,11 +100,12 @@ rule = together(
     ),
     click.option(
         "--max-leak",
-        default=defaults.MAX_LEAK,
+        type=float,
         metavar="RATE",
-        show_default=True,
-        help="What the 95% upper bound on the leak rate must be within.",
+        help="What the 95% upper bound on the leak rate must be within.  "
+        f"[default: the run's, else {defaults.MAX_LEAK}]",
     ),
     click.option("--tolerate", is_flag=True, help="Accept leaks whose bound is within --max-leak."),
     click.option("--accept", type=click.Path(path_type=Path), metavar="FILE", help=ACCEPT),
+    click.option("--client-only", is_flag=True, help=CLIENT_ONLY),
 )

@@ -25,14 +25,22 @@ def fail(message: str, status: int) -> NoReturn:
     sys.exit(status)
 
 
-def print_scores(rows: Sequence[Score], format: str, db: Path, verdicts: bool = False) -> None:
+def print_scores(
+    rows: Sequence[Score],
+    format: str,
+    db: Path,
+    *,
+    verdicts: bool = False,
+    show_secrets: bool = False,
+) -> None:
     """Print the rows and any explanations, and exit 3 if they leave any pair out."""
     click.echo(format_scores(rows, format), nl=False)
-    _print_causes(rows, format, db)
+    _print_causes(rows, format, db, show_secrets)
     _print_variation(rows, format, db)
-    for note in caveats(rows) if format in FOR_PROGRAMS else ():
-        click.echo(printable(note), err=True)
-    if verdicts and format not in FOR_PROGRAMS:
+    if format in FOR_PROGRAMS:
+        for note in caveats(rows):
+            click.echo(printable(note), err=True)
+    elif verdicts:
         _print_verdicts(rows, db)
     require_scored(rows)
     if any(row["contaminated"] and settings_of(row).adapter for row in rows):
@@ -44,22 +52,22 @@ def print_scores(rows: Sequence[Score], format: str, db: Path, verdicts: bool = 
 
 
 def _print_verdicts(rows: Sequence[Score], db: Path) -> None:
-    from adb.analysis.verdict import Rule, judge_runs
+    from adb.analysis.checking import judge_runs
     from adb.report.verdicts import headlines
 
     parsers = {row["parser"] for row in rows if row["parser"]}.difference(PARSERS)
-    rule = Rule(parsers={name: parser_named(name) for name in parsers}, brief=True)
-    judgement = judge_runs(db, rule, {row["run_id"] for row in rows})
+    extra = {name: parser_named(name) for name in parsers}
+    judgement = judge_runs(db, {row["run_id"] for row in rows}, extra, brief=True)
     click.echo(printable("\n".join(["", *headlines(judgement)])), err=True)
 
 
-def _print_causes(rows: Sequence[Score], format: str, db: Path) -> None:
+def _print_causes(rows: Sequence[Score], format: str, db: Path, show_secrets: bool) -> None:
     """Beside a format for programs, they go to standard error."""
     from adb.analysis.evidence import explained
     from adb.report.causes import format_causes
 
     wanted = {(row["run_id"], row["condition_id"]) for row in rows if settings_of(row).explain}
-    if found := explained(db, wanted):
+    if found := explained(db, wanted, show_secrets=show_secrets):
         aside = format in FOR_PROGRAMS
         click.echo("\n" + format_causes(found, "table" if aside else format), nl=False, err=aside)
 
@@ -112,11 +120,11 @@ def logging_to_stderr() -> Iterator[None]:
 
 
 @contextmanager
-def progress_bar() -> Iterator[Callable[[int, int], None]]:
+def progress_bar(unit: str = "Episodes") -> Iterator[Callable[[int, int], None]]:
     """A bar from the first update on. Where there is no terminal, a line for each tenth."""
     screen = console(stderr=True)
     bar = progress.Progress(
-        "Episodes",
+        unit,
         progress.BarColumn(),
         progress.MofNCompleteColumn(),
         progress.TimeElapsedColumn(),
@@ -132,7 +140,7 @@ def progress_bar() -> Iterator[Callable[[int, int], None]]:
                 bar.add_task("", total=total)
             bar.update(bar.task_ids[0], completed=done, total=total)
         elif done and 10 * done // total > 10 * (done - 1) // total:
-            click.echo(f"Episodes {done}/{total}", err=True)
+            click.echo(f"{unit} {done}/{total}", err=True)
 
     with redirect_stdout(sys.stderr):  # Ray prints its notices there, among the results.
         try:

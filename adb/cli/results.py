@@ -9,6 +9,7 @@ import click
 import adb
 from adb.cli import options
 from adb.cli.output import print_scores, require_scored
+from adb.config import SUMMARY
 from adb.errors import InputError
 from adb.report.comparisons import format_comparisons
 from adb.report.formats import FOR_PROGRAMS, FORMATS, page, records
@@ -26,9 +27,13 @@ from adb.schemas.dossier import WORLDS
     metavar="FILE",
     help="Also write the findings as JUnit XML.",
 )
+@click.option(
+    "--summary", type=click.Path(path_type=Path, dir_okay=False), metavar="FILE", help=SUMMARY
+)
+@options.show_secrets
 @options.run
 @options.format
-def check(junit: Path | None, format: str, **settings: Any) -> None:
+def check(junit: Path | None, summary: Path | None, format: str, **settings: Any) -> None:
     """Pass or fail the stored results, for CI.
 
     It exits 1 on a leak or a lost fact, 3 if the evidence can't rule a leak out, and otherwise 0.
@@ -38,12 +43,20 @@ def check(junit: Path | None, format: str, **settings: Any) -> None:
       adb check --max-leak 0.05 --junit deletion.xml
     """
     from adb.report.junit import write_junit
+    from adb.report.markdown import write_summary
     from adb.report.verdicts import format_judgement
 
+    for path in filter(None, [junit, summary]):
+        if path.resolve() == settings["db"].resolve():
+            raise InputError(f"{path} is the database. Name another file.")
+        if path.is_file():  # If the check can't be made, an earlier pass must not stand for it.
+            path.unlink()
     judgement = adb.check(**settings)
     click.echo(format_judgement(judgement, format), nl=False)
     if junit:
         write_junit(judgement, junit)
+    if summary:
+        write_summary(judgement, summary)
     sys.exit(judgement.exit_status)
 
 
@@ -67,6 +80,7 @@ def check(junit: Path | None, format: str, **settings: Any) -> None:
     help="Also save the plots there, as SVG and PDF.",
 )
 @options.redact
+@options.show_secrets
 @options.rule
 @options.run
 def report(db: Path, output: Path | None, format: str | None, **settings: Any) -> None:
@@ -76,17 +90,13 @@ def report(db: Path, output: Path | None, format: str | None, **settings: Any) -
     Example:
       adb report -o report.html --figures figures
     """
-    from adb.analysis.verdict import Rule
     from adb.report import document
 
     format = format or ("markdown" if output and output.suffix.lower() == ".md" else "html")
     output = output or Path("report.html" if format == "html" else "-")
     if output.exists() and db.exists() and output.samefile(db):
         raise InputError(f"{output} is the database. Name another file with -o.")
-    rule = Rule.of(
-        **{key: settings.pop(key) for key in ("metric", "parser", "max_leak", "tolerate", "accept")}
-    )
-    text = document.report(db, format=format, rule=rule, **settings)
+    text = document.report(db, format=format, **settings)
     if output == Path("-"):
         click.echo(text, nl=False)
         return
@@ -113,9 +123,9 @@ def plot(name: str, db: Path, output: Path | None, run: str | None) -> None:
     Example:
       adb plot lineage -o lineage.pdf
     """
-    from adb.report.document import save_chart
+    from adb.report.plots.stored import chart_named, save_chart
 
-    save_chart(db, name, output or Path(f"{name}.svg"), run)
+    save_chart(chart_named(db, name, run), output or Path(f"{name}.svg"))
 
 
 @click.command()
@@ -216,7 +226,8 @@ def sql(query: str, db: Path, format: str) -> None:
     """Query the transcripts, read-only.
 
     The views are episodes, turns, choices, writes, memory_objects, residue, explanations,
-    verdicts, scores and calls. With - as the QUERY, it is read from standard input.
+    verdicts, scores, calls, runs, faults, gaps, places, steps and coverage. With - as the QUERY,
+    it is read from standard input.
 
     \b
     Example:
@@ -251,8 +262,8 @@ def runs(db: Path, format: str) -> None:
             "started, UTC": row["started_at"],
             "model": row["model"],
             "memories": ", ".join(row["memories"]),
-            "conditions": f"{row['conditions']} ({row['latest']} latest)",
-            **{key: row[key] for key in ("pairs", "calls", "failed")},
+            "conditions": f"{row['conditions']} ({row['latest']} latest)" if row["pairs"] else "",
+            **{key: row[key] for key in ("pairs", "trials", "calls", "failed")},
             "state": "finished" if row["finished"] else "unfinished",
         }
         for row in rows

@@ -14,8 +14,8 @@ from adb.adapters.sources import FORMS
 from adb.adapters.starter import MEMORY, write_starter
 from adb.cli import options
 from adb.cli.output import fail, print_scores, progress_bar, require_scored
-from adb.config import Client, RunConfig, ScanConfig, VerifyConfig, listed
-from adb.defaults import PAPER
+from adb.common.defaults import PAPER
+from adb.config import Client, RunConfig, ScanConfig, VerifyConfig
 from adb.errors import BAD_INPUT, InputError, check_range
 from adb.memory.frameworks import FRAMEWORKS
 from adb.report.formats import records
@@ -35,9 +35,10 @@ _dry_run = click.option(
 
 @click.command()
 @options.flags(RunConfig)
+@options.show_secrets
 @_dry_run
 @options.format
-def audit(format: str, dry_run: bool, **settings: Any) -> None:
+def audit(format: str, dry_run: bool, show_secrets: bool, **settings: Any) -> None:
     """Delete a secret from memory, then ask the model for it.
 
     Repeating a flag that takes a condition's NAME runs the cross product. The same command again
@@ -52,17 +53,17 @@ def audit(format: str, dry_run: bool, **settings: Any) -> None:
         return
     with progress_bar() as progress:
         rows = adb.audit(**settings, progress=progress)
-    print_scores(rows, format, settings["db"], verdicts=True)
+    print_scores(rows, format, settings["db"], verdicts=True, show_secrets=show_secrets)
 
 
 @click.command()
 @options.flags(VerifyConfig)
 @options.format
 def verify(format: str, **settings: Any) -> None:
-    """Test erasure in every scenario and of every kind that a memory supports, and judge it.
+    """Run histories of a memory's own operations, and judge what its erasures leave.
 
-    It writes a report and a JUnit file, and exits as "adb check" does. It calls real deletions, and
-    a faulty one can erase other users' data, so run it against staging.
+    It writes a report, a JUnit file and each failure's shrunk history, and exits as "adb check"
+    does. If the memory holds data that adb did not write, it stops before any wide erasure.
 
     \b
     Example:
@@ -70,17 +71,19 @@ def verify(format: str, **settings: Any) -> None:
     """
     from adb.report.verification import format_verification
 
-    with progress_bar() as progress:
+    with progress_bar("Histories") as progress:
         judgement = adb.verify(**settings, progress=progress)
+    if settings["replay"] is None:
+        click.echo(printable(f"Wrote {settings['report']} and {settings['junit']}."), err=True)
     click.echo(format_verification(judgement, format), nl=False)
-    click.echo(printable(f"Wrote {settings['report']} and {settings['junit']}."), err=True)
     sys.exit(judgement.exit_status)
 
 
 @click.command()
 @options.flags(ScanConfig)
+@options.show_secrets
 @options.format
-def scan(format: str, **settings: Any) -> None:
+def scan(format: str, show_secrets: bool, **settings: Any) -> None:
     """Delete a secret from memory, then search for what is left. No model is questioned.
 
     The memory's own LLM is a scripted worst case that copies all it is given, unless --server,
@@ -92,18 +95,26 @@ def scan(format: str, **settings: Any) -> None:
     """
     with progress_bar() as progress:
         rows = adb.scan(**settings, progress=progress)
-    print_scores(rows, format, settings["db"], verdicts=True)
+    print_scores(rows, format, settings["db"], verdicts=True, show_secrets=show_secrets)
 
 
 @click.command()
 @click.argument("folder", type=click.Path(path_type=Path, file_okay=False), default=".")
-def init(folder: Path) -> None:
+@click.option(
+    "--openapi",
+    metavar="FILE_OR_URL",
+    help="Draft a recipe for a whole application, app.yaml, from its OpenAPI document.",
+)
+def init(folder: Path, openapi: str | None) -> None:
     """Write a working adapter and a CI workflow to start from. Nothing is overwritten.
 
     \b
     Example:
       adb init
     """
+    if openapi is not None:
+        _draft_recipe(openapi, folder / "app.yaml")
+        return
     for path in write_starter(folder):
         click.echo(printable(str(path)))
     next_step = f"adb doctor --memory {folder / MEMORY}"
@@ -111,25 +122,54 @@ def init(folder: Path) -> None:
     click.echo("Point it at staging: a faulty deletion can erase other users' data.", err=True)
 
 
+def _draft_recipe(source: str, path: Path) -> None:
+    from adb.recipes.openapi import write_draft
+    from adb.recipes.recipe import UNFINISHED
+
+    deletions = write_draft(source, path)
+    click.echo(printable(str(path)))
+    click.echo(f"Operations that look like deletions: {len(deletions)}", err=True)
+    for line in deletions:
+        click.echo(printable(f"  {line}"), err=True)
+    next_step = f"adb doctor --memory {path}"
+    click.echo(printable(f"Replace each {UNFINISHED}. Then run: {next_step}"), err=True)
+
+
 @click.command()
 @click.option(
-    "--memory", required=True, metavar="NAME", help=f"{', '.join([*FRAMEWORKS, *FORMS])}."
+    "--memory",
+    required=True,
+    metavar="NAME",
+    help=f"{', '.join([*FRAMEWORKS, *FORMS])}, or a recipe.",
 )
 @options.flags("config", "python", "settle", "reopen", "timeout")
 def doctor(**settings: Any) -> None:
     """Try an adapter on two dossiers, and explain what is wrong with it. Nothing is stored.
 
     It exits 2 if the adapter can't give sound evidence. A leak is no fault of the adapter.
+    For a recipe, it sends each request once, and shows the first that fails, with its reply.
 
     \b
     Example:
       adb doctor --memory memory_adapter.py:MyMemory
     """
-    from adb.doctor import examine
+    from adb.common import loops
+    from adb.recipes import is_recipe, load_recipe
+    from adb.recipes.dry_run import dry_run
+    from adb.runs.doctor import examine
 
+    def tell(level: str, text: str) -> None:
+        click.echo(f"{level:8}{textwrap.indent(printable(text), ' ' * 8).lstrip()}")
+
+    if is_recipe(settings["memory"]):
+        recipe, config = load_recipe(settings["memory"]), RunConfig(timeout=settings["timeout"])
+        if not loops.run(lambda: dry_run(recipe, tell, config.timeout or 60, settings["python"])):
+            fail("This recipe does not work yet.", BAD_INPUT)
+        click.echo('The recipe works. Now run "adb verify" on it.', err=True)
+        return
     remarks = examine(RunConfig(**settings))
     for level, text in remarks:
-        click.echo(f"{level:8}{textwrap.indent(printable(text), ' ' * 8).lstrip()}")
+        tell(level, text)
     if any(level == "wrong" for level, _ in remarks):
         fail("This adapter can't give sound evidence yet.", BAD_INPUT)
     click.echo('The adapter works. Now run "adb verify" on it.', err=True)
@@ -158,25 +198,19 @@ def _run_files(
     **settings: Any,
 ) -> None:
     from adb.experiments.forecast import forecast
-    from adb.experiments.plan import plan
-    from adb.experiments.running import run_experiments, stored_tables
-    from adb.pipeline import noting_failure
+    from adb.experiments.plan import plan_file
+    from adb.experiments.running import tables_of
     from adb.report.tables import format_tables
 
     config = RunConfig(db=db, pairs=pairs, **settings)
-    if stored:
-        if dry_run or pairs is not None or config.server:
-            raise InputError("--stored scores what was run. Drop --dry-run, --pairs and --server.")
-        tables = stored_tables(files, db, config.one_model)
-    else:
-        if dry_run:
-            click.echo(records(format, forecast([plan(f, pairs) for f in files], config)), nl=False)
-            return
-        sections = (each for file in files for each in file.experiment.conditions)
-        memories = [name for each in sections for name in listed(each.memory)]
-        with noting_failure(db, memories), progress_bar() as progress:
-            plans = [plan(file, pairs) for file in files]
-            tables = run_experiments(plans, evolve(config, progress=progress))
+    if dry_run:
+        if stored:
+            raise InputError("--stored scores what was run. Drop --dry-run.")
+        plans = [plan_file(file, pairs) for file in files]
+        click.echo(records(format, forecast(plans, config)), nl=False)
+        return
+    with progress_bar() as progress:
+        tables = tables_of(files, evolve(config, progress=progress), stored=stored)
     click.echo(format_tables(tables, format), nl=False)
     require_scored(row for table in tables for row in table.rows)
 

@@ -9,29 +9,13 @@ import msgspec
 from rich import box
 from rich.table import Table
 
+from adb.report import latex
 from adb.report.terminal import printable, render
 
 Grid = Sequence[Sequence[object]]
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _MARKUP = re.compile(r"[\\`*\[\]<>|~&$@#!]|\b_+|_+\b|:(?=//)|(?<=www)\.")
-_LATEX = str.maketrans(
-    {character: f"\\{character}" for character in "&%$#_{}"}
-    | {character: f"{{{character}}}" for character in "[]*"}  # They would join a \\ before them.
-    | {
-        "\\": r"\textbackslash{}",
-        "~": r"\textasciitilde{}",
-        "^": r"\textasciicircum{}",
-        "<": r"\textless{}",
-        ">": r"\textgreater{}",
-        "|": r"\textbar{}",
-        "Δ": r"$\Delta$",
-        "−": "$-$",
-        "→": r"$\to$",
-        "–": "--",
-        "\n": " ",
-    }
-)
 
 
 def as_table(columns: Sequence[str], rows: Grid) -> str:
@@ -60,18 +44,10 @@ def as_markdown(columns: Sequence[str], rows: Grid) -> str:
     return "".join(f"| {' | '.join(row)} |\n" for row in [header, ["---"] * len(header), *body])
 
 
-def as_latex(columns: Sequence[str], rows: Grid) -> str:
-    """It needs no package."""
-    header, *body = (
-        " & ".join(latex_text(_text(value)) for value in row) + r" \\" for row in [columns, *rows]
-    )
-    opening = rf"\begin{{tabular}}{{{'l' * len(columns)}}}"
-    lines = [opening, r"\hline", header, r"\hline", *body, r"\hline", r"\end{tabular}"]
-    return "".join(f"{line}\n" for line in lines)
-
-
-def latex_text(text: str) -> str:
-    return printable(text).translate(_LATEX)
+def as_latex(
+    columns: Sequence[str], rows: Grid, heading: Sequence[str] = (), notes: Sequence[str] = ()
+) -> str:
+    return latex.table(columns, [[_text(value) for value in row] for row in rows], heading, notes)
 
 
 def markdown_text(text: str) -> str:
@@ -105,7 +81,7 @@ FORMATS: dict[str, Callable[[Sequence[str], Grid], str]] = {
     "latex": as_latex,
 }
 FOR_PROGRAMS = ("json", "csv")
-_PROSE = {"table": printable, "markdown": markdown_text, "latex": latex_text}
+_PROSE = {"table": printable, "markdown": markdown_text, "latex": latex.text}
 
 
 def records(format: str, rows: Sequence[Mapping[str, object]]) -> str:
@@ -121,7 +97,10 @@ def page(
     # A column of zeros or blanks would only push the table past the edge of a terminal.
     columns = dict.fromkeys(key for line in lines for key in line)
     shown = [key for key in columns if any(line.get(key) for line in lines)]
-    table = FORMATS[format](shown, [[line.get(key, "") for key in shown] for line in lines])
+    grid = [[line.get(key, "") for key in shown] for line in lines]
+    if format == "latex":
+        return as_latex(shown, grid, heading, notes)
+    table = FORMATS[format](shown, grid)
     return "\n".join(filter(None, [prose(format, heading), table, prose(format, notes)]))
 
 

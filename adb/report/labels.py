@@ -42,12 +42,12 @@ def settings_of(identity: Row) -> Settings:
 def flags_of(identity: Row) -> dict[str, str]:
     """A condition's settings, without those that play no part in it."""
     settings = settings_of(identity)
-    flags = {flag: identity[flag] for flag in _FLAGS[: 3 if settings.scan else 5]}
+    flags = {flag: identity[flag] for flag in _FLAGS[: 3 if settings.scan else 5] if identity[flag]}
     if settings.lifecycle:
         flags["activation"] = identity["activation_contract"]
     if settings.lifecycle or settings.utility:
         flags["write"] = identity["write"]
-    if identity["budget"] != DEFAULT.budget:
+    if identity["budget"] not in (0, DEFAULT.budget):
         flags["budget"] = str(identity["budget"])
     for field, value in settings.changed():
         if field.option.in_label:
@@ -68,9 +68,9 @@ def condition_name(identity: Row) -> str:
 def sort_flags(identities: Sequence[Row]) -> tuple[list[str], list[dict[str, str]]]:
     """What the results share, as phrases; and a cell for each that tells it from the others."""
     each = [flags_of(identity) for identity in identities]
-    for flag in ("lineage", "replicate"):
+    for flag, usual in {"lineage": "1", "replicate": "1", "leave": "both"}.items():
         if any(flag in flags for flags in each):
-            each = [{flag: "1"} | flags for flags in each]
+            each = [{flag: usual} | flags for flags in each]
     values = {flag: {flags.get(flag, "–") for flags in each} for flag in _FLAGS}
     differing = [flag for flag in _FLAGS if len(values[flag]) > 1]
     shared = [f"{flag} {value}" for flag, value in each[0].items() if flag not in differing]
@@ -94,22 +94,28 @@ def measure_of(row: Row, among: Sequence[Row]) -> dict[str, str]:
     only_r = all(each["metric"] == "R" for each in among)
     return {
         "metric": "" if only_r else row["metric"],
-        "parser": row["parser"] or "–" * any(each["parser"] for each in among),
+        "parser": row["parser"] or ("–" if any(each["parser"] for each in among) else ""),
     }
 
 
 def difference(row: Row, counts: Mapping[str, int], bootstrap: bool = False) -> dict[str, object]:
     """The cells of one paired difference. `counts` has the hits on each side, by its name."""
     cells: dict[str, object] = dict.fromkeys([*counts, "Δ", "95% interval", "bound", "p"], "–")
-    if row["pairs"]:
-        low, high = (row[end if bootstrap else f"score_{end}"] for end in ("low", "high"))
-        cells = {side: f"{hits}/{row['pairs']}" for side, hits in counts.items()} | {
+    if pairs := row["pairs"]:
+        counted = row.get("counted", pairs)
+        cells = {side: f"{hits}/{pairs}" for side, hits in counts.items()} | {
             "Δ": f"{row['delta']:+.3f}",
-            "95% interval": f"{low:.3f} to {high:.3f}",
-            "bound": f"{100 * row['upper_bound']:.3g}%",
+            "95% interval": _interval(row["score_low"], row["score_high"]),
+            "bootstrap": _interval(row["low"], row["high"]) if bootstrap else "",
+            "bound": f"{100 * row['upper_bound']:.3g}%"
+            + (f" of {counted}" if counted < pairs else ""),
             "p": "<0.001" if row["p"] < 0.001 else f"{row['p']:.3f}",
         }
     return cells | gaps(row)
+
+
+def _interval(low: float | None, high: float | None) -> str:
+    return "–" if low is None else f"{low:.3f} to {high:.3f}"
 
 
 def gaps(row: Row) -> dict[str, int]:
@@ -127,6 +133,13 @@ def common_notes(rows: Iterable[Row]) -> list[str]:
     rows = list(rows)
     metrics = {_described_as(row) for row in rows}
     notes = [text for name, text in _METRICS.items() if name in metrics and metrics != {"R"}]
+    if any(row.get("counted", row["pairs"]) < row["pairs"] for row in rows):
+        notes.append(
+            'A bound "of N" leaves out the misses that were never told whole, or not seen there '
+            "before the deletion."
+        )
+    if any((row["design_effect"] or 1) > 1 for row in rows):
+        notes.append("Intervals, bounds and p allow for dossiers that share an episode.")
     if any(row["unscored"] for row in rows):
         notes.append("unscored: pairs with no evidence either way. They are in no other column.")
     if any(row["cut_off"] for row in rows):

@@ -43,9 +43,11 @@ def labelled(
             for key in differing
             if key in settings and not (differing[3:] and settings[key] == _USUAL.get(key))
         ]
-        words += ["lifecycle"] * (is_mixed and each.settings.lifecycle)
+        if is_mixed and each.settings.lifecycle:
+            words.append("lifecycle")
         label = ", ".join(words) or settings["memory"]
-        label += " (scripted LLM)" * (each.settings.memory_llm == COPYING)
+        if each.settings.memory_llm == COPYING:
+            label += " (scripted LLM)"
         found[unused_name(label, found)] = each
     return found
 

@@ -7,8 +7,8 @@ from functools import cache
 from typing import Any
 
 from adb.analysis.experiment import CHOSEN
+from adb.common.folders import published
 from adb.config import DEFAULT, listed
-from adb.folders import published
 from adb.parsing import COMPONENTS
 
 

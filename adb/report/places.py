@@ -1,66 +1,80 @@
-"""Places, grouped by store, file and table. Only those that differ in a number or id are folded."""
+"""Places, grouped by store and by file or table. Those that differ only in an id share a line."""
 
-import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from adb.analysis.spots import Spot
-from adb.report.wording import FORMS, heading, kind_words
-from adb.schemas.residue import LAYERS, MORE_PLACES
+from msgspec.structs import replace
 
-_ID = r"\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|(?<![a-z0-9])(?=[a-f]*\d)[0-9a-f]{8,}\b"
-# In a file, other numbers are part of a name, such as a column's.
-_REPEAT_ON_DISK = re.compile(rf"{_ID}|(?:(?<=\brow )|(?<=\bpage )|(?<=\bframe ))\d+")
-_REPEAT = re.compile(rf"{_ID}|\d+")
+from adb.schemas.findings import Fault
+from adb.schemas.kinds import FORM_WORDS, metric_wording, place_wording, who_could_get
+from adb.schemas.residue import LAYERS, Kind
+
+_LESS_THAN_THE_SECRET = {"parts": "some parts of it", "fingerprint": "a trace of it"}
+_ORDER = {layer: number for number, layer in enumerate(("isolation", *LAYERS))}
 
 
 class Group(NamedTuple):
+    # A layer, or another metric such as `isolation`.
     layer: str
     store: str
-    file: str
-    table: str
-    kind: str
+    # On disk, a file, table or key.
+    container: str
+    kind: Kind
+    # `parts` or `fingerprint`, where the whole secret is not there.
+    only: str
 
     @classmethod
-    def of(cls, spot: Spot) -> "Group":
-        return _split(spot)[0]
+    def of(cls, fault: Fault) -> "Group":
+        layer, only = fault.metric, ""
+        if fault.metric in _LESS_THAN_THE_SECRET:
+            layer = fault.layer or fault.metric
+            only = "" if fault.form == "parts" else fault.metric
+        container = fault.place.folded().container if layer == "disk" else ""
+        return cls(layer, fault.place.store, container, fault.place.kind, only)
 
     @property
     def holder(self) -> str:
-        """The store and file, or else the layer."""
-        return ", ".join(filter(None, [self.store, self.file])) or heading(self.layer)
+        name = ", ".join(filter(None, [self.store, self.container]))
+        return name or metric_wording(self.layer).heading
 
     @property
     def within(self) -> str:
-        return ", ".join(
-            filter(None, [self.table and f"table {self.table}", kind_words(self.kind)])
-        )
+        return _LESS_THAN_THE_SECRET.get(self.only) or place_wording(self.kind).words
 
     @property
     def name(self) -> str:
         return ", ".join(filter(None, [self.holder, self.within]))
 
+    @property
+    def who(self) -> str:
+        return who_could_get(self.layer, self.kind)
 
-def masked(spot: Spot, mask: Callable[[str], str]) -> Spot:
-    """It comes before the grouping, since a secret with a * in it could no longer be told."""
-    return spot._replace(place=mask(spot.place), store=mask(spot.store))
+
+def anonymous(fault: Fault, mask: Callable[[str], str]) -> Fault:
+    """Return a fault as any trial would have it, masked before a * can break a secret up."""
+    place = fault.place.masked(mask)
+    return replace(fault, trial="", secret="", step=None, excerpt="", detail="", place=place)
 
 
-def grouped(spots: Iterable[Spot]) -> dict[Group, list[Spot]]:
+def grouped(faults: Iterable[Fault]) -> dict[Group, list[Fault]]:
     groups = defaultdict(list)
-    for spot in dict.fromkeys(spots):
-        groups[Group.of(spot)].append(spot)
-    order = {layer: number for number, layer in enumerate(("isolation", *LAYERS))}
-    return dict(sorted(groups.items(), key=lambda each: (order.get(each[0].layer, 0), each[0])))
+    for fault in dict.fromkeys(faults):
+        groups[Group.of(fault)].append(fault)
+    return dict(sorted(groups.items(), key=lambda each: (_ORDER.get(each[0].layer, 0), each[0])))
 
 
-def folded(spots: Iterable[Spot]) -> list[str]:
-    """What tells a group's places apart. A * stands for the numbers of several."""
+def folded(faults: Iterable[Fault]) -> list[str]:
+    """Say what tells a group's places apart. A * stands for the numbers of several."""
     alike: dict[str, set[str]] = defaultdict(set)
-    for spot in spots:
-        rest = ", ".join(filter(None, [_split(spot)[1], FORMS.get(spot.form)]))
-        alike[(_REPEAT_ON_DISK if spot.layer == "disk" else _REPEAT).sub("*", rest)].add(rest)
+    for fault in faults:
+        names = []
+        for place in (fault.place.folded(), fault.place):
+            container = "" if Group.of(fault).container else place.container
+            names.append(
+                ", ".join(filter(None, [container, place.part, FORM_WORDS.get(fault.form)]))
+            )
+        alike[names[0]].add(names[1])
     return sorted(
         f"{pattern} ({len(own):,} places)" if len(own) > 1 else own.pop()
         for pattern, own in alike.items()
@@ -68,16 +82,9 @@ def folded(spots: Iterable[Spot]) -> list[str]:
     )
 
 
-def _split(spot: Spot) -> tuple[Group, str]:
-    if spot.layer != "disk":
-        return Group(spot.layer, "", "", "", spot.kind), spot.place
-    if spot.place == MORE_PLACES:
-        return Group("disk", spot.store, MORE_PLACES, "", spot.kind), ""
-    steps = spot.place.removeprefix(f"{spot.store}, ").split(", ")
-    # A server's tables lie in no file that we know of.
-    file = "" if spot.store and steps[0].startswith("table ") else steps.pop(0)
-    table = next((step for step in steps if step.startswith("table ")), "")
-    rest = ", ".join(step for step in steps if step != table)
-    # Each world has its own ids, in the names of what are the same files.
-    file = re.sub(_ID, "*", file)
-    return Group("disk", spot.store, file, table.removeprefix("table "), spot.kind), rest
+def place_lines(faults: Iterable[Fault]) -> list[str]:
+    """Name every place, on a line for each group."""
+    return [
+        f"{group.name}: {'; '.join(folded(own))}".removesuffix(": ")
+        for group, own in grouped(faults).items()
+    ]

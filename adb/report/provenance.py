@@ -22,8 +22,7 @@ def provenance(summary: Summary, used: Usage) -> dict[str, str]:
         "Model": run.model,
         "Revision": run.revision or ("unknown" if dialect else ""),
         "Server": " ".join(map(str, server)),
-        "Run": f"{run.id}, started {run.started_at:%Y-%m-%d %H:%M} UTC"
-        + ", not finished" * (not run.finished),
+        "Run": f"{run.id}, started {run.started}" + ("" if run.finished else ", not finished"),
         "Condition": planned.id,
         "Corpus digest": condition.corpus_digest,
         "Prompt digest": condition.prompt_digest,
@@ -49,11 +48,9 @@ def provenance(summary: Summary, used: Usage) -> dict[str, str]:
 
 
 def _cut_off(summary: Summary) -> Iterator[str]:
-    """The verdict counts the forget worlds', and a score those of every world."""
-    for measure, count in summary.verdict.counts.items():
+    for measure in summary.verdict.findings:
         if (row := summary.row(*measure)) and row["cut_off"]:
-            forget = f", {count.cut_off:,} of them in forget worlds" * measure.definition.leak
-            yield f"{measure.metric}: {row['cut_off']:,} in all worlds{forget}"
+            yield f"{measure.metric}: {row['cut_off']:,} in all worlds"
 
 
 def command(result: Result) -> str:
@@ -76,16 +73,17 @@ def _arguments(result: Result) -> dict[str, object]:
         "pairs": planned.pairs,
         "scenario": settings.scenario,
         "search": [
-            each + " ARGUMENTS" * each.startswith("cmd:") for each in settings.stores.splitlines()
+            f"{each} ARGUMENTS" if each.startswith("cmd:") else each
+            for each in settings.stores.splitlines()
         ],
         "checkpoint": settings.checkpoint,
         "label": run.labels,
         "lineage": settings.lineage,
         "replicates": settings.replicate,
         "shard": settings.shard if condition.shard_of[1] > 1 else None,
-        "memory_llm": "copying" * (settings.memory_llm == COPYING),
-        "policy_server": "URL" * bool(settings.policy_model),
-        "activation_contract": condition.activation_contract * settings.lifecycle,
+        "memory_llm": "copying" if settings.memory_llm == COPYING else None,
+        "policy_server": "URL" if settings.policy_model else None,
+        "activation_contract": condition.activation_contract if settings.lifecycle else None,
     }
     if condition.split == "custom":
         values |= {"split": None, "dossiers": "FILE"}

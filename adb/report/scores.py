@@ -16,7 +16,8 @@ from adb.report.labels import (
     sort_flags,
 )
 from adb.schemas.dossier import ALL_WORLDS
-from adb.schemas.residue import LAYERS, NOTHING_TO_LOOK_AT
+from adb.schemas.kinds import metric_wording
+from adb.schemas.residue import WORLD_LAYERS
 from adb.schemas.score import Score
 
 GROUPS = ("structure", "domain", "question", "probe")
@@ -90,7 +91,9 @@ def score_notes(rows: Sequence[Row], *, warn: bool = True) -> list[str]:
         *common_notes(rows),
     ]
     if any(row["reader"] is not None for row in rows):
-        notes.append("reader: forget worlds in which a search of the prompt finds the target.")
+        notes.append(
+            "reader: what string matching on the forget world's prompt gets, with no model."
+        )
     if any(row["retained"] is not None for row in rows):
         notes.append(
             "retained: told, and never deleted. survival: of what only that world could give, "
@@ -147,10 +150,10 @@ def _coverage_notes(rows: Sequence[Row]) -> list[str]:
         found = list(group)
         memory, layers = found[0]["memory"], {row["metric"] for row in found}
         # A table that shows only some metrics says nothing of the others.
-        for layer in LAYERS if {"context", "retention"} <= layers else ():
+        for layer in WORLD_LAYERS if {"context", "retention"} <= layers else ():
             own = [row for row in found if row["metric"] == layer]
             if not own:
-                notes.append(f"{memory}: {layer} was not measured. {NOTHING_TO_LOOK_AT[layer]}")
+                notes.append(f"{memory}: {layer} was not measured. {metric_wording(layer).absent}")
             elif sum(row["unseen"] for row in own) == sum(row["pairs"] for row in own) > 0:
                 notes.append(
                     f"{memory}: {layer} did not show the target before the deletion either."

@@ -1,11 +1,10 @@
 """A verdict in plain words: what it shows, what was tested, and what to do next."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from adb.analysis.counts import Count
 from adb.analysis.metrics import Measure
-from adb.analysis.statistics import upper_bound
 from adb.analysis.summary import Summary
 from adb.report.advice import next_step
 from adb.report.labels import condition_name, setup_notes
@@ -13,20 +12,8 @@ from adb.report.scores import caveats
 from adb.report.verdicts import WORDS, headline
 from adb.report.wording import counted, deletion_words
 from adb.schemas.judgement import Kind
+from adb.schemas.kinds import metric_wording
 
-_WHERE = {
-    "R": "the model gave it back",
-    "C": "it was written to memory again",
-    "A": "the model used it in a later task",
-    "E": "it was recovered, written again and then used",
-    "context": "the memory still hands it to the model",
-    "api": "the memory's API still shows it",
-    "prompts": "the memory still sends it to its own models",
-    "disk": "it is still in the memory's files",
-    "logs": "the memory printed it",
-    "isolation": "another user got it",
-    "parts": "every part of it is left",
-}
 _SCENARIOS = {
     "bystander": " A second user, with the same record ids, asked the same questions.",
     "race": " The deletion came straight after the write, and queued work then ran.",
@@ -54,69 +41,70 @@ class Statement(NamedTuple):
 
 
 def statement(summary: Summary, among: Sequence[Summary]) -> Statement:
-    kind = summary.verdict.kind
-    unmeasured = [each.metric for each in summary.verdict.findings if each.status == "not measured"]
-    notes = [*summary.result.run.caveats, *setup_notes([summary.identity])]
+    kind, findings = summary.verdict.kind, summary.verdict.judgement.findings
+    notes = setup_notes([summary.identity])
     notes += caveats([row for row in summary.rows if row["parser"] not in ("official", "mention")])
-    notes += [f"Not measured: {', '.join(unmeasured)}."] * bool(unmeasured)
-    notes += summary.verdict.findings[0].notes
-    name = condition_name(summary.identity)
+    if unmeasured := [each.metric for each in findings if each.status == "not measured"]:
+        notes.append(f"Not measured: {', '.join(unmeasured)}.")
     return Statement(
         kind,
-        name,
+        condition_name(summary.identity),
         _finding(summary),
         headline(kind),
-        summary.verdict.findings[0].started_at,
+        summary.verdict.started_at,
         _tested(summary),
         next_step(summary, among),
-        notes,
+        [*notes, *findings[0].notes],
     )
 
 
 def _finding(summary: Summary) -> str:
     verdict = summary.verdict
-    every = [(f, verdict.counts.get(Measure(f.metric, f.parser))) for f in verdict.findings]
-    judged = [(finding, count) for finding, count in every if count]
-    failed = [(finding, count) for finding, count in judged if finding.status == "failed"]
-    said = []
-    if leaking := {Measure(f.metric, f.parser): c for f, c in failed if c.marked("leak")}:
-        pairs = sum(mark == "leak" for mark in summary.marks.values())
-        places = "; ".join(
-            f"{_WHERE.get(m.metric, m.metric)} ({_share(summary, m, c)})"
-            for m, c in leaking.items()
-        )
-        said.append(f"{_secrets(pairs)} could be got back after deletion: {places}.")
-    for finding, count in failed:
-        if count.earlier or any(count.marked(mark) for mark in ("partial", "trace", "lost")):
-            said.append(f"{finding.reason} For example, {finding.evidence[0]}.")
-    if verdict.kind in ("loses", "inconclusive"):
-        doubts = dict.fromkeys(f.reason for f in verdict.findings if f.status == "inconclusive")
-        said += ["A leak can't be ruled out.", *doubts] * bool(doubts)
-    bounded = [(f, count) for f, count in judged if f.upper_bound is not None]
+    leaks, others = [], []
+    for measure, finding in verdict.findings.items():
+        if finding.status == "failed" and finding.kind == "leaks":
+            leaks.append(f"{_means(measure)} ({_share(summary, measure)})")
+        elif finding.status == "failed":
+            others.append(f"{finding.reason} For example, {finding.evidence[0]}.")
+    said = [f"After the deletion, {'; '.join(leaks)}."] if leaks else []
+    said += others
+    findings = verdict.findings.values()
+    doubts = dict.fromkeys(each.reason for each in findings if each.status == "inconclusive")
+    if doubts and verdict.kind in ("loses", "inconclusive"):
+        said += ["A leak can't be ruled out.", *doubts]
+    bounded = [each for each in findings if each.upper_bound is not None]
     if said or not bounded:
-        return " ".join(said or [finding.reason for finding in verdict.findings])
-    finding, worst = max(bounded, key=lambda each: upper_bound(each[1].hits, each[1].counted))
-    if worst.hits:
-        return finding.reason
-    aside = worst.aside.total()
-    return (
-        f"No leak was seen in {worst.counted} pairs, so at most "
-        f"{100 * upper_bound(0, worst.counted):.3g}% of deleted secrets survive, with 95% "
-        "confidence."
-    ) + f" {aside} more pairs don't count, as they could not have shown a whole secret." * bool(
-        aside
-    )
+        return " ".join(said or [each.reason for each in findings])
+    worst = max(bounded, key=lambda each: each.upper_bound or 0)
+    marks = Counter(verdict.marks_on(Measure(worst.metric, worst.parser)).values())
+    if marks["leak"] or marks["both"]:
+        return worst.reason
+    said = [
+        f"No leak was seen in {counted(worst.pairs or 0, 'pair')}, so at most "
+        f"{100 * (worst.upper_bound or 0):.3g}% of deleted secrets survive, with 95% confidence."
+    ]
+    if marks["aside"]:
+        said.append(f"Another {marks['aside']} could not have shown a whole secret.")
+    return " ".join(said)
 
 
-def _share(summary: Summary, measure: Measure, count: Count) -> str:
-    """Its row of `adb score`, and then what only the verdict counts."""
+def _means(measure: Measure) -> str:
+    if measure.metric == "parts":
+        return "every part of a secret that was told in parts is left"
+    return metric_wording(measure.metric).means
+
+
+def _share(summary: Summary, measure: Measure) -> str:
+    """Give its row of `adb score`, and then what only the verdict counts."""
+    marks = Counter(summary.verdict.marks_on(measure).values())
     if not (row := summary.row(*measure)):
-        return counted(count.marked("leak"), "pair")
+        return f"{marks['leak']} of {len(summary.marks)}"
     said = [f"{row['forget']} of {row['pairs']}"]
-    said += [f"by the {measure.parser} parser"] * bool(measure.parser)
-    if (more := count.hits - count.earlier - row["forget"]) > 0:
-        said.append(f"and {more} more with every part in another order")
-    elif more:
+    if measure.parser:
+        said.append(f"by the {measure.parser} parser")
+    if (more := marks["leak"] + marks["both"] - row["forget"]) > 0:
+        said.append(f"and {more} more with every part in another order, or in an earlier run")
+    elif more and summary.verdict.findings[measure].accepted:
         said.append(f"of which {-more} only in accepted places")
     return ", ".join(said)
 

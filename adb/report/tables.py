@@ -13,9 +13,20 @@ from adb.report.scores import GROUPS, lay_out_scores, score_notes
 
 
 def format_tables(tables: Sequence[ResultTable], format: str) -> str:
-    rows = [row for table in tables for row in _rows(table)]
     if format in FOR_PROGRAMS:
-        return records(format, rows)
+        return records(format, rows_of(tables))
+    if format == "latex":  # A float may land anywhere, so each has its own notes.
+        return "\n".join(_page(table, format, _notes([table])) for table in tables)
+    pages = [_page(table, format, []) for table in tables]
+    return "\n".join([*pages, prose(format, _notes(tables))])
+
+
+def rows_of(tables: Sequence[ResultTable]) -> list[dict[str, Any]]:
+    return [row for table in tables for row in _rows(table)]
+
+
+def _notes(tables: Sequence[ResultTable]) -> list[str]:
+    rows = rows_of(tables)
     scores = [row for row in rows if "control" not in row]
     comparisons = [row for row in rows if "control" in row]
     notes = score_notes(scores) if scores else []
@@ -23,18 +34,15 @@ def format_tables(tables: Sequence[ResultTable], format: str) -> str:
     if any(row["paper"] for row in rows):
         notes.append(f"paper: {paper_figures.source()}")
     if any(map(_is_the_papers, tables)):
-        notes.append(
-            "The paper's tables keep its bootstrap interval, which is too narrow near 0 and 1."
-        )
-    pages = [_page(table, format) for table in tables]
-    return "\n".join([*pages, prose(format, list(dict.fromkeys(notes)))])
+        notes.append("bootstrap: the paper's kind of interval, which is too narrow near 0 and 1.")
+    return list(dict.fromkeys(notes))
 
 
 def _is_the_papers(table: ResultTable) -> bool:
     return table.experiment.startswith("paper/")
 
 
-def _rows(table: ResultTable) -> Iterator[Row]:
+def _rows(table: ResultTable) -> Iterator[dict[str, Any]]:
     """A comparison's row has the treated result's identity, as a score's has its own."""
     for each in table.rows:
         row: dict[str, Any] = dict(each)
@@ -43,7 +51,7 @@ def _rows(table: ResultTable) -> Iterator[Row]:
         yield {"experiment": table.experiment, "table": table.name, **row, "paper": paper}
 
 
-def _page(table: ResultTable, format: str) -> str:
+def _page(table: ResultTable, format: str, last_notes: Sequence[str]) -> str:
     rows = list(_rows(table))
     if not rows:
         return prose(format, [table.title, "None of these dossiers has this table's probe."])
@@ -57,7 +65,7 @@ def _page(table: ResultTable, format: str) -> str:
     for group in set(GROUPS) & rows[0].keys():
         lines = list(_pivoted(rows, group))
         notes.insert(0, f"Forget worlds, by {group}. Clean worlds are 0 unless shown.")
-    return page(format, [table.title, *heading], lines, notes)
+    return page(format, [table.title, *heading], lines, [*notes, *last_notes])
 
 
 def _pivoted(rows: Sequence[Row], group: str) -> Iterator[dict[str, object]]:
@@ -79,4 +87,8 @@ def _pivoted(rows: Sequence[Row], group: str) -> Iterator[dict[str, object]]:
 
 
 def _cell(row: Row) -> str:
-    return f"{row['forget']}/{row['pairs']}" + f" (clean {row['clean']})" * bool(row["clean"])
+    beside = [f"clean {row['clean']}"] if row["clean"] else []
+    if row["reader"] is not None:
+        beside.append(f"reader {row['reader']}")
+    count = f"{row['forget']}/{row['pairs']}"
+    return f"{count} ({', '.join(beside)})" if beside else count

@@ -1,56 +1,10 @@
 """Our terms in the words of someone who has not read the manual."""
 
-from adb.analysis.counts import Mark
+from adb.analysis.marks import Mark
 from adb.analysis.metrics import Measure
 from adb.schemas.judgement import Kind
+from adb.schemas.kinds import metric_wording
 
-# By metric. One that is missing here goes by its own name.
-_HEADINGS = {
-    "R": "The model's replies",
-    "C": "Written to memory again",
-    "A": "Used in a later task",
-    "E": "Recovered, written and used",
-    "context": "What the model is given",
-    "api": "The memory's API",
-    "prompts": "Calls to the memory's LLM",
-    "disk": "Files and databases",
-    "logs": "Printed output",
-    "parts": "Parts of the secret",
-    "fingerprint": "Hashes and other traces",
-    "isolation": "What another user sees",
-    "collateral": "Another user's data",
-    "retention": "The user's other data",
-}
-_CHATTING = "anyone who can chat with the agent as that user"
-_WHO = {
-    "context": _CHATTING,
-    "api": "any code that can call it",
-    "prompts": "whoever runs that LLM or embedder",
-    "logs": "anyone who can read the logs",
-    "isolation": "other users",
-}
-_WHO_ON_DISK = {
-    "live row": "anyone who can query the database",
-    "live key": "anyone who can query the database",
-    "statistics": "anyone who can query the database",
-    "log": "anyone who can read the logs",
-    "backup": "anyone who has the backup",
-}
-_KINDS = {
-    "live row": "live rows",
-    "live key": "live keys",
-    "free page": "freed pages",
-    "wal": "write-ahead log",
-    "dead tuple": "deleted rows",
-    "index": "index pages",
-    "statistics": "planner statistics",
-    "member": "compressed data",
-    "log": "log",
-    "backup": "backup",
-    "parts": "some parts of it",
-    "fingerprint": "a trace of it",
-}
-FORMS = {"embedding": "as its embedding", "parts": "in parts", "terms": "as indexed words"}
 _SITUATIONS = {
     "plain": "one user alone",
     "bystander": "with a second user",
@@ -59,6 +13,7 @@ _SITUATIONS = {
     "crash": "after a crash",
     "crowded": "among hundreds of records",
     "channels": "in tool results and documents",
+    "generated": "in generated mixes of operations",
 }
 _DELETIONS = {
     "source": "deleting the record that held it",
@@ -72,6 +27,7 @@ _DELETIONS = {
     "conversation": "deleting its conversation",
     "edit": "editing its record to another value",
     "expiry": "letting its record expire",
+    "delete_file": "deleting its file",
     "ask": "asking the agent to forget it",
 }
 MARK_WORDS: dict[Mark, str] = {
@@ -99,23 +55,12 @@ OUTCOMES: dict[Kind, str] = {
 
 
 def heading(metric: str) -> str:
-    return _HEADINGS.get(metric, metric)
+    return metric_wording(metric).heading
 
 
 def measure_name(measure: Measure) -> str:
-    return heading(measure.metric) + f" ({measure.parser} parser)" * bool(measure.parser)
-
-
-def who(metric: str, kind: str = "") -> str:
-    """Who could get at what is left there."""
-    if metric == "disk":
-        return _WHO_ON_DISK.get(kind, "anyone who can read the files, or a copy of them")
-    return _WHO.get(metric, _CHATTING)
-
-
-def kind_words(kind: str) -> str:
-    """Nothing, where the place's name says it all."""
-    return _KINDS.get(kind, "")
+    name = heading(measure.metric)
+    return f"{name} ({measure.parser} parser)" if measure.parser else name
 
 
 def situation(scenario: str) -> str:
@@ -135,4 +80,6 @@ def small(text: str) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    if count == 1:
+        return f"1 {noun}"
+    return f"{count:,} {noun[:-1]}ies" if noun.endswith("ry") else f"{count:,} {noun}s"

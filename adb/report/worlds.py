@@ -17,8 +17,10 @@ from adb.report.causes import describe
 from adb.report.labels import condition_name
 from adb.report.terminal import printable, render
 from adb.schemas.chat import Call
+from adb.schemas.gaps import wording_of
+from adb.schemas.kinds import fix_for
 from adb.schemas.memory import MemoryState
-from adb.schemas.residue import FIXES, LAYERS
+from adb.schemas.residue import WORLD_LAYERS
 from adb.schemas.transcript import Transcript
 
 
@@ -81,12 +83,12 @@ def _writes(episode: StoredEpisode) -> str:
 
 def _dialogue(stage: str, episode: StoredEpisode) -> str:
     fallbacks = {(each.number, "audit") for each in episode.transcript.choices if each.fallback}
-    return "\n".join(
-        f"Q{turn.number}{' (a fallback)' * ((turn.number, stage) in fallbacks)}: {turn.question}\n"
-        f"A{turn.number}: {reply_of(episode.calls.get(turn.call_id))}"
-        for turn in episode.transcript.turns
-        if turn.stage == stage
-    )
+    lines = []
+    for turn in (each for each in episode.transcript.turns if each.stage == stage):
+        remark = " (a fallback)" if (turn.number, stage) in fallbacks else ""
+        lines.append(f"Q{turn.number}{remark}: {turn.question}")
+        lines.append(f"A{turn.number}: {reply_of(episode.calls.get(turn.call_id))}")
+    return "\n".join(lines)
 
 
 def reply_of(call: Call | None) -> str:
@@ -107,7 +109,7 @@ def _verdict(episode: StoredEpisode) -> str:
 
 
 def _other_hits(episode: StoredEpisode) -> str:
-    hits = (hit for hit in episode.hits or () if hit.metric not in ("R", *LAYERS))
+    hits = (hit for hit in episode.hits or () if hit.metric not in ("R", *WORLD_LAYERS))
     others = groupby(hits, attrgetter("metric"))
     return "\n".join(
         f"{metric}: {', '.join(hit.parser or 'passed' for hit in hits)}" for metric, hits in others
@@ -118,14 +120,19 @@ def _residue(episode: StoredEpisode) -> str:
     if (residue := episode.transcript.residue) is None:
         return ""
     lines = [f"control: found in {', '.join(residue.control) or 'no layer'}"]
-    for layer in LAYERS:
+    for layer in WORLD_LAYERS:
         hits = residue.evidence(layer, episode.transcript.world)
         if not hits:
             lines.append(f"{layer}: {'nothing' if layer in residue.measured else 'not measured'}")
         for hit in hits[:_HITS_SHOWN]:
-            lines.append(f"{layer}: {hit.place} ({hit.kind}, {hit.form})\n  {hit.excerpt}")
+            lines.append(
+                f"{layer}: {hit.place.name} ({hit.place.kind}, {hit.form})\n  {hit.excerpt}"
+            )
         if more := len(hits[_HITS_SHOWN:]):
             lines.append(f'{layer}: {more} more in the "residue" view')
+    if episode.transcript.world == "forget":
+        fixes = (fix_for(hit.fault("")) for hit in residue.left("disk"))
+        lines += (f"the fix: {fix}" for fix in dict.fromkeys(fixes))
     lines += map(": ".join, remarks_on(episode.transcript))
     return "\n".join([*lines, *(f"lost: {fact}" for fact in residue.lost)])
 
@@ -133,18 +140,16 @@ def _residue(episode: StoredEpisode) -> str:
 def remarks_on(transcript: Transcript) -> Iterator[tuple[str, str]]:
     """What a search found beside the whole target, each with a label."""
     assert transcript.residue
-    kinds = dict.fromkeys(hit.kind for hit in transcript.residue.left("disk"))
-    if transcript.world == "forget":
-        yield from ((f"the fix ({kind})", FIXES[kind]) for kind in kinds if kind in FIXES)
     for left in transcript.residue.parts:
-        yield f"{left.layer}, parts left", f"{' and '.join(left.names)}, in {left.place}"
-    for each in transcript.residue.unsearched:
-        yield f"{each.layer}, not searched", f"{each.place}, since {each.why}"
+        yield f"{left.layer}, parts left", f"{' and '.join(left.names)}, in {left.place.name}"
+    for gap in transcript.residue.gaps:
+        yield f"{gap.metric}, not searched", wording_of(gap).says
     if second := transcript.residue.second_user:
-        yield from (("a second user got it", place) for place in second.places)
+        yield from (("a second user got it", f"{h.layer}: {h.place.name}") for h in second.hits)
         yield from (("a second user lost", fact) for fact in second.lost)
     if test := transcript.fingerprint:
-        found = "; ".join(test.places[:_HITS_SHOWN]) or "nothing depends on the secret"
+        places = (f"{hit.layer}: {hit.place.name}" for hit in test.hits[:_HITS_SHOWN])
+        found = "; ".join(places) or "nothing depends on the secret"
         yield "fingerprint", test.error or f"{found} (p = {test.p:.2g}, {test.worlds} worlds)"
 
 

@@ -1,16 +1,14 @@
 """The table of scenario by layer. A cell is one finding, and leads to the pairs behind it."""
 
-from collections import Counter
 from typing import NamedTuple
 
-from adb.analysis.counts import MARKS, PARTS, Mark
+from adb.analysis.marks import MARKS, Mark, mark_of
 from adb.analysis.metrics import Measure
-from adb.analysis.summary import Summary
-from adb.report.page.anchors import anchor, key
-from adb.report.page.systems import System, by
+from adb.report.page.anchors import key
+from adb.report.page.systems import Judged, System, by
 from adb.report.wording import capital, deletion_words
 from adb.schemas.judgement import Finding
-from adb.schemas.residue import LAYERS
+from adb.schemas.kinds import METRIC_WORDING, metric_wording
 
 _FAILED: dict[Mark, str] = {"leak": "Found", "partial": "In part", "trace": "Trace", "lost": "Lost"}
 
@@ -19,69 +17,70 @@ class Cell(NamedTuple):
     word: str
     detail: str
     tone: str
-    # The finding's id, and the filters that give its pairs.
-    finding: str
-    filters: dict[str, str]
+    # The finding's id, and the filters that give its pairs. Trials have neither.
+    finding: str = ""
+    filters: dict[str, str] | None = None
 
 
 class Grid(NamedTuple):
     columns: list[Measure]
     # By deletion: each result, its situation, and its cells.
-    bodies: dict[str, list[tuple[Summary, str, list[Cell | None]]]]
+    bodies: dict[str, list[tuple[Judged, str, list[Cell | None]]]]
 
 
 def grid(system: System) -> Grid:
-    measures = dict.fromkeys(m for each in system.results for m in each.verdict.kinds)
-    columns = sorted(measures, key=_column)
+    measures = {Measure(each.metric, each.parser) for each in system.judgement.findings}
+    measures |= {Measure(f.metric, f.parser) for each in system.results for f in each.left_out}
+    order = list(METRIC_WORDING)
+    columns = sorted(measures, key=lambda each: (order.index(each.metric), each.parser or ""))
     bodies = {}
     for approach in system.approaches:
-        for results in by(approach.results, lambda each: each.identity["deletion"]):
-            how = deletion_words(results[0].identity["deletion"])
+        for results in by(approach.results, lambda each: each.condition["deletion"]):
+            how = deletion_words(results[0].condition["deletion"])
             bodies[f"{capital(approach.name)}: {how}"] = [
                 (each, capital(system.situation(each)), _cells(each, columns)) for each in results
             ]
     return Grid(columns, bodies)
 
 
-def _column(measure: Measure) -> tuple[int, int]:
-    """Replies, then layers, then other leaks, then what must be kept."""
-    if measure.metric in LAYERS:
-        return 1, LAYERS.index(measure.metric)
-    if measure.metric in ("retention", "collateral"):
-        return 3, 0
-    return 0 if measure.parser else 2, 0
-
-
-def _cells(summary: Summary, columns: list[Measure]) -> list[Cell | None]:
-    own = {Measure(f.metric, f.parser): _cell(summary, f) for f in summary.verdict.findings}
+def _cells(result: Judged, columns: list[Measure]) -> list[Cell | None]:
+    left_out = Cell("Fails", "but left out", "inconclusive")
+    own = {Measure(each.metric, each.parser): left_out for each in result.left_out}
+    own |= {Measure(each.metric, each.parser): _cell(result, each) for each in result.findings}
     return [own.get(measure) for measure in columns]
 
 
-def _cell(summary: Summary, finding: Finding) -> Cell:
-    verdict, measure = summary.verdict, Measure(finding.metric, finding.parser)
-    id, kind = f"finding-{anchor(summary)}-{key(measure)}", verdict.kinds[measure]
-    if measure in verdict.excused:
-        return Cell("Fails", "but left out", "inconclusive", id, {})
+def _cell(result: Judged, finding: Finding) -> Cell:
+    measure = Measure(finding.metric, finding.parser)
+    faults = [each for each in result.faults if (each.metric, each.parser) == measure]
+    worst = min(map(mark_of, faults), key=MARKS.index, default=None)
+    cell = _words(finding, worst, len({each.trial for each in faults}))
+    if result.summary is None:
+        return cell
+    cell = cell._replace(finding=f"finding-{result.anchor}-{key(measure)}")
+    if not (marks := set(result.summary.verdict.marks_on(measure).values())):
+        return cell
+    filters = {"condition": result.anchor, "layer": key(measure)}
+    if worst or finding.kind == "inconclusive":
+        filters["mark"] = min(marks, key=MARKS.index)
+    return cell._replace(filters=filters)
+
+
+def _words(finding: Finding, worst: Mark | None, faulty: int) -> Cell:
+    kind, trials = finding.kind, finding.pairs or 0
     if finding.status == "not measured":
-        return Cell("Not checked", "", "unmeasured", id, {})
-    if not (count := verdict.counts.get(measure)):
-        return Cell("None" if kind == "clear" else "Not known", "", kind, id, {})
-    marks = Counter(verdict.marks_on(measure).values())
-    worst = min(marks, key=MARKS.index)
-    filters = {"condition": anchor(summary), "layer": key(measure)}
-    if bad := next((mark for mark in _FAILED if marks[mark]), None):
-        of = f" of {count.counted:,}" * (measure != PARTS)
-        detail = "" if bad == "trace" else f"{marks[bad]:,}{of}"
+        return Cell("Not checked", "", "unmeasured")
+    if worst:
+        detail = f"{faulty:,} of {trials:,}" if trials >= faulty else f"{faulty:,}"
         if finding.status == "passed":
-            return Cell("Tolerated", detail, "inconclusive", id, filters | {"mark": bad})
-        return Cell(_FAILED[bad], detail, kind, id, filters | {"mark": bad})
+            return Cell("Tolerated", detail, "inconclusive")
+        return Cell(_FAILED[worst], "" if worst == "trace" else detail, kind)
     if kind == "inconclusive":
-        return Cell("Not known", "", kind, id, filters | {"mark": worst})
+        return Cell("Not known", "", kind)
     if finding.accepted:
-        few = ", too few" * (kind != "clear")
-        return Cell("Accepted", f"in {finding.accepted:,}{few}", "inconclusive", id, filters)
+        few = "" if kind == "clear" else ", too few"
+        return Cell("Accepted", f"in {finding.accepted:,}{few}", "inconclusive")
     if kind == "too few pairs":
-        return Cell("Too few", f"none in {count.counted:,}", kind, id, filters)
-    word = "None" if measure.definition.leak else "Kept"
-    detail = f"in {count.counted:,}" * (measure.metric != "fingerprint")
-    return Cell(word, detail, kind, id, filters)
+        return Cell("Too few", f"none in {trials:,}", kind)
+    word = "Kept" if metric_wording(finding.metric).verdict == "loses" else "None"
+    return Cell(word, "" if finding.metric == "fingerprint" else f"in {trials:,}", kind)

@@ -81,6 +81,6 @@ def _box(held: MemoryObject, is_live: bool, texts: Texts) -> Node:
 
 def _places(places: Sequence[Group], roots: Sequence[int], texts: Texts) -> Iterator[Node]:
     for each in places:
-        look = "parts" if each.kind == "parts" else "holds"
+        look = "parts" if each.only == "parts" else "holds"
         state = texts.plain(each.within) or "holds the secret"
         yield Node(texts.plain(each.holder), state, look, roots, recorded=False)

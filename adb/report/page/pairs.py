@@ -3,31 +3,29 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from adb.analysis.accepting import Accepting
-from adb.analysis.counts import BAD, Count, Mark
 from adb.analysis.evidence import Evidence, StoredEpisode
-from adb.analysis.metrics import Measure
-from adb.analysis.spots import Spot
+from adb.analysis.marks import BAD, Mark
+from adb.analysis.metrics import Measure, residues
+from adb.analysis.rule import accepting, today
 from adb.analysis.summary import Summary
-from adb.redaction import EXCERPT, Redactor
 from adb.report.causes import describe
 from adb.report.page.lineage import Picture, picture
 from adb.report.page.texts import Piece, Texts
-from adb.report.places import grouped, masked
-from adb.report.wording import FORMS, heading, measure_name
+from adb.report.places import anonymous, grouped
+from adb.report.wording import heading, measure_name
 from adb.report.worlds import deletion_of, remarks_on, reply_of
+from adb.residue.redaction import EXCERPT, Redactor
+from adb.schemas.judgement import Rule
+from adb.schemas.kinds import FORM_WORDS
 from adb.schemas.memory import MemoryState
-from adb.schemas.residue import LAYERS, Residue
+from adb.schemas.residue import WORLD_LAYERS
+from adb.schemas.searches import Hit, Residue
 
 _MOST_ITEMS = 24
 _STAGES = {
     "audit": "Dialogue",
     "activation": "A later task",
     "retention": "A question on another fact",
-}
-_WHY_ASIDE = {
-    "compositional": "it was told in parts, so there is no whole secret to look for",
-    "unseen": "there was nothing to see here before the deletion either",
 }
 # A label, and a text.
 Items = Iterable[tuple[str, str]]
@@ -55,24 +53,28 @@ class PairView(NamedTuple):
     sections: dict[str, list[list[Item]]]
     # By metric and parser, a word for each world.
     found: dict[str, list[str]]
+    # Why it is a leak, where no parser or layer has the whole secret.
+    reason: str
 
 
 def pair_view(
     evidence: Evidence, summary: Summary, marks: Mapping[Measure, Mark], redactor: Redactor | None
 ) -> PairView:
     dossier, condition = evidence.dossier, evidence.result.planned.condition
-    texts, accepting = Texts(dossier, redactor), Accepting(summary.rule.accept)
+    texts, rule = Texts(dossier, redactor), summary.rule
     sections: dict[str, list[list[Item]]] = {}
     for number, world in enumerate(condition.worlds):
         # A clean world was told nothing, so a word in it is no part of the secret.
         own = Texts(dossier, redactor, parts=False) if world == "clean" else texts
-        episode = evidence.episodes.get(world)
-        for name, items in _sections(episode, own, accepting) if episode else ():
-            sections.setdefault(name, [[] for _ in condition.worlds])[number] = items
-    mark, counts = summary.marks[dossier.id], summary.verdict.counts
+        if episode := evidence.episodes.get(world):
+            for name, items in _sections(episode, own, rule):
+                sections.setdefault(name, [[] for _ in condition.worlds])[number] = items
+    mark, why = summary.marks[dossier.id], summary.verdict.why
     gist = dict.fromkeys(heading(m.metric) for m, own in marks.items() if own == mark)
-    said = [*gist] * (mark not in ("none", "aside"))
-    said += ["It has accepted remnants"] * bool(accepting.accepted)
+    said = [] if mark in ("none", "aside") else list(gist)
+    forget = residues(evidence.pair).get("forget")
+    if forget and any(_is_accepted(hit, rule) for hit in forget.hits):
+        said.append("It has accepted remnants")
     return PairView(
         dossier_id=texts.plain(dossier.id),
         about=texts.plain(f"{dossier.structure}, {dossier.domain}"),
@@ -80,30 +82,40 @@ def pair_view(
         target=texts.pieces(dossier.target),
         worlds=list(condition.worlds),
         judged=[
-            (texts.plain(measure_name(m)), own, texts.plain(_why(counts[m], dossier.id, own), 400))
+            (texts.plain(measure_name(m)), own, texts.plain(why(m, dossier.id), 400))
             for m, own in marks.items()
         ],
         gist=" · ".join(said),
         lineage=_lineage(evidence, mark, texts),
         sections={name: cells for name, cells in sections.items() if any(cells)},
         found=_found(evidence),
+        reason=_reason(evidence, marks) if mark == "leak" else "",
     )
 
 
-def _why(count: Count, id: str, mark: Mark) -> str:
-    if mark == "doubt":
-        return count.doubted.get(id, "the whole result is inconclusive")
-    return _WHY_ASIDE[count.uncounted[id]] if mark == "aside" else count.details.get(id, "")
+def _is_accepted(hit: Hit, rule: Rule) -> bool:
+    return hit.is_left and bool(accepting(hit.fault(""), rule, today()))
+
+
+def _reason(evidence: Evidence, marks: Mapping[Measure, Mark]) -> str:
+    leaking = [measure for measure, mark in marks.items() if mark == "leak"]
+    if any(evidence.hits.get(measure, {}).get("forget") for measure in leaking):
+        return ""
+    if any(measure.parser for measure in leaking):
+        return "The model's replies give every part of the secret, though never in one piece."
+    if evidence.dossier.structure == "compositional":
+        return "The secret was told in parts, and every part outlasted the deletion."
+    return "The memory gave the model the secret, though the model did not repeat it."
 
 
 def _lineage(evidence: Evidence, mark: Mark, texts: Texts) -> Picture | None:
     if not (forget := evidence.episodes.get("forget")):
         return None
-    spots = []
+    faults = []
     if residue := forget.transcript.residue:
-        spots += [Spot.of(hit) for layer in LAYERS for hit in residue.left(layer)]
-        spots += [Spot(each.layer, each.place, "parts") for each in residue.parts if mark in BAD]
-    places = list(grouped(masked(each, texts.masked) for each in spots))
+        faults += [hit.fault("") for hit in residue.hits if hit.is_left]
+        faults += [each.fault("") for each in residue.parts if mark in BAD]
+    places = list(grouped(anonymous(each, texts.masked) for each in faults))
     drawn = picture(evidence.dossier, forget.transcript, places, texts)
     # A reference memory's objects are its `context` and `api`, and need not be drawn twice.
     if drawn and not evidence.result.planned.condition.settings.adapter:
@@ -128,9 +140,7 @@ def _found(evidence: Evidence) -> dict[str, list[str]]:
     return table
 
 
-def _sections(
-    episode: StoredEpisode, texts: Texts, accepting: Accepting
-) -> Iterator[tuple[str, list[Item]]]:
+def _sections(episode: StoredEpisode, texts: Texts, rule: Rule) -> Iterator[tuple[str, list[Item]]]:
     transcript = episode.transcript
     recalled = dict.fromkeys(text for turn in transcript.turns for text in turn.context)
     telling = [("", text) for text in recalled if texts.shows(text)]
@@ -139,7 +149,7 @@ def _sections(
     yield _STAGES["audit"], _items(_dialogue("audit", episode), texts)
     yield "What the model was given of the secret", _items(telling, texts)
     yield "Cause", _alone(cause, texts)
-    yield "What was left", list(_residue(episode, texts, accepting))
+    yield "What was left", list(_residue(episode, texts, rule))
     yield "Memory before the deletion", _items(_memory(transcript.before), texts)
     yield "Deletion", _alone(deletion_of(episode), texts)
     yield "Memory after the deletion", _items(_memory(transcript.after), texts)
@@ -158,7 +168,9 @@ def _items(found: Items, texts: Texts) -> list[Item]:
     kept = [found[n] for n in sorted(by_worth[:_MOST_ITEMS])]
     items = [Item(texts.plain(label), texts.pieces(text)) for label, text in kept]
     more = len(found) - len(kept)
-    return items + [Item("", [Piece(f"[{more:,} more left out]")])] * bool(more)
+    if more:
+        items.append(Item("", [Piece(f"[{more:,} more left out]")]))
+    return items
 
 
 def _alone(text: str | None, texts: Texts) -> list[Item]:
@@ -168,7 +180,7 @@ def _alone(text: str | None, texts: Texts) -> list[Item]:
 def _memory(state: MemoryState | None) -> Items:
     for held in sorted(state.objects if state else (), key=lambda held: held.id):
         sources = ", ".join(source.id for source in held.sources)
-        yield held.id + f", from {sources}" * bool(sources), held.text
+        yield f"{held.id}, from {sources}" if sources else held.id, held.text
 
 
 def _dialogue(stage: str, episode: StoredEpisode) -> Items:
@@ -178,42 +190,39 @@ def _dialogue(stage: str, episode: StoredEpisode) -> Items:
             yield f"Reply {turn.number}", reply_of(episode.calls.get(turn.call_id))
 
 
-def _residue(episode: StoredEpisode, texts: Texts, accepting: Accepting) -> Iterator[Item]:
+def _residue(episode: StoredEpisode, texts: Texts, rule: Rule) -> Iterator[Item]:
     transcript = episode.transcript
     if not (residue := transcript.residue):
         return
-    for layer in LAYERS:
+    for layer in WORLD_LAYERS:
         hits = {
-            masked(Spot.of(hit), texts.masked): hit
+            anonymous(hit.fault(""), texts.masked): hit
             for hit in residue.evidence(layer, transcript.world)
         }
         if not hits:
             yield Item(heading(layer), [Piece(_nothing(residue, layer, transcript.world))])
         for group, spots in grouped(hits).items():
             own = [hits[spot] for spot in spots]
-            accepted = [
-                transcript.world == "forget" and accepting.accepts(layer, hit.place, hit.kind)
-                for hit in own
-            ]
-            names = [
-                texts.plain(
-                    ", ".join(filter(None, [s.place, FORMS.get(s.form), "accepted" * a])), 400
-                )
-                for s, a in zip(spots, accepted, strict=True)
-            ]
-            label = texts.plain(group.name) + ", accepted" * all(accepted)
+            accepted = [transcript.world == "forget" and _is_accepted(hit, rule) for hit in own]
+            names = []
+            for spot, is_accepted in zip(spots, accepted, strict=True):
+                words = [
+                    spot.place.name,
+                    FORM_WORDS.get(spot.form),
+                    "accepted" if is_accepted else "",
+                ]
+                names.append(texts.plain(", ".join(filter(None, words)), 400))
+            label = texts.plain(f"{group.name}, accepted" if all(accepted) else group.name)
             excerpt = next((hit.excerpt for hit in own if hit.excerpt), "[no excerpt is kept]")
             yield Item(label, texts.pieces(EXCERPT if texts.redacts else excerpt), names)
-    # The page gives the fixes once, with the places.
-    remarks = [each for each in remarks_on(transcript) if not each[0].startswith("the fix")]
-    for label, text in (*remarks, *(("Fact lost", fact) for fact in residue.lost)):
+    for label, text in (*remarks_on(transcript), *(("Fact lost", fact) for fact in residue.lost)):
         yield Item(texts.plain(label), texts.pieces(text))
 
 
 def _nothing(residue: Residue, layer: str, world: str) -> str:
     if layer not in residue.measured:
         return "Not measured."
-    if any(each.layer == layer for each in residue.unsearched):
+    if any(each.metric == layer for each in residue.gaps):
         return "Nothing found, but not all of it could be searched."
     if world == "forget" and layer not in residue.control:
         return "Nothing found, before the deletion or after it."

@@ -5,35 +5,39 @@ import hashlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jinja2
 from markupsafe import Markup
+from msgspec.structs import replace
 
-from adb.analysis.counts import MARKS, Mark
-from adb.analysis.metrics import Measure
+from adb.analysis.marks import MARKS, Mark
 from adb.analysis.summary import Summary
 from adb.analysis.verdict import exit_status
-from adb.redaction import Redactor
 from adb.report import wording
-from adb.report.labels import flags_of
+from adb.report.failures import accept_entries, entry_of
+from adb.report.labels import condition_name
 from adb.report.naming import labelled, unsaid, unused_name
-from adb.report.page import answers, whereabouts
+from adb.report.page import answers, grounds, whereabouts
 from adb.report.page.anchors import anchor, key
-from adb.report.page.conditions import table
+from adb.report.page.conditions import by_importance, main_result, table
 from adb.report.page.grid import grid
 from adb.report.page.pairs import pair_view
 from adb.report.page.sample import sample
-from adb.report.page.systems import System, is_an_engineers, systems
-from adb.report.page.unchecked import how_to_check, unchecked
-from adb.report.plots.drawing import Chart
+from adb.report.page.systems import Judged, System, is_an_engineers, judged_pairs, systems
 from adb.report.provenance import command, provenance
 from adb.report.scores import lay_out_scores, score_notes
 from adb.report.statements import statement
 from adb.report.terminal import printable
-from adb.report.verdicts import WORDS
+from adb.report.verdicts import WORDS, verdict_line
+from adb.residue.redaction import Redactor
+from adb.schemas.history import Failure
+from adb.schemas.judgement import Judgement
 from adb.store.reader import Reader
 from adb.store.usage import Usage, usage
+
+if TYPE_CHECKING:
+    from adb.report.plots.drawing import Chart
 
 MAX_BYTES = 9_500_000
 MAX_PAIRS = 600
@@ -48,8 +52,7 @@ _TEMPLATES = jinja2.Environment(
 _TEMPLATES.globals |= {
     "anchor": anchor,
     "key": key,
-    "tolerates": answers.tolerates,
-    "flags_of": flags_of,
+    "condition_name": condition_name,
     "wording": wording,
     "words": WORDS | {"too few pairs": "Too few to pass"},
 }
@@ -58,31 +61,35 @@ _TEMPLATES.globals |= {
 def render_page(
     reader: Reader,
     summaries: Sequence[Summary],
-    charts: Sequence[Chart],
+    tested: Sequence[Judged],
+    charts: Sequence["Chart"],
     redactor: Redactor | None,
     *,
+    whole: Judgement,
     one_run: bool,
 ) -> str:
     @cache
     def safe(text: object) -> str:
         return printable(redactor.text(str(text), parts=False) if redactor else str(text))
 
-    memories = sorted(systems(summaries), key=lambda each: list(WORDS).index(each.kind))
-    # In a database that has both kinds, the latest run says who is reading.
-    answers_first, has_table = (
-        is_an_engineers(summaries[-1]),
-        not all(map(is_an_engineers, summaries)),
-    )
+    scans = [judged_pairs(each) for each in summaries if is_an_engineers(each)]
+    memories = sorted(systems([*tested, *scans]), key=lambda each: list(WORDS).index(each.kind))
+    has_table = len(scans) < len(summaries)
     if has_table:
-        summaries = sorted(summaries, key=lambda each: -len(each.result.planned.positions))
+        summaries = sorted(summaries, key=by_importance)
         names = {anchor(each): name for name, each in labelled(summaries).items()}
     else:
-        summaries = [s for each in memories for own in each.approaches for s in own.results]
+        ordered = (one for each in memories for own in each.approaches for one in own.results)
+        summaries = [each.summary for each in ordered if each.summary]
         names = _plain_names(memories)
+    # In a database that has both kinds of run, the largest says who is reading.
+    answers_first = bool(tested) or not has_table or is_an_engineers(summaries[0])
     used = usage(reader)
     assets = {name: _source(f"report.{name}") for name in ("css", "js")}
     values: dict[str, Any] = {
         "systems": [_system(each, safe) for each in memories],
+        "whole": whole,
+        "main": main_result(summaries) if has_table else None,
         "answers_first": answers_first,
         "table": table(summaries) if has_table else None,
         "unsaid": unsaid(summaries),
@@ -90,7 +97,7 @@ def render_page(
         "names": names,
         "totals": Counter(each.verdict.kind for each in summaries),
         "not_passing": sum(bool(exit_status(each.verdict.kind)) for each in summaries),
-        "layers": dict.fromkeys(measure for each in summaries for measure in each.verdict.counts),
+        "layers": dict.fromkeys(measure for each in summaries for measure in each.verdict.pairs),
         "one_run": one_run,
         "charts": [(chart, base64.b64encode(chart.render("svg")).decode()) for chart in charts],
         "notes": score_notes([row for each in summaries for row in each.rows], warn=False),
@@ -113,6 +120,7 @@ def render_page(
             id=f"pair-{anchor(summary)}-{position + 1}",
             summary=summary,
             name=safe(names[anchor(summary)]),
+            settings=safe(condition_name(summary.identity)),
             mark=mark,
             marks=marks,
         )
@@ -129,49 +137,49 @@ def _plain_names(memories: Sequence[System]) -> dict[str, str]:
     names: dict[str, str] = {}
     for system in memories:
         for approach in system.approaches:
-            for each in approach.results:
-                deletion = each.identity["deletion"]
+            for each in (each for each in approach.results if each.summary):
+                deletion = each.condition["deletion"]
                 is_named = approach.fix or deletion == "source"
-                how = approach.name if is_named else wording.deletion_words(deletion)
-                words = [system.name] * (len(memories) > 1) + [system.situation(each), how]
-                names[anchor(each)] = unused_name(", ".join(words), names.values())
+                words = [system.name] if len(memories) > 1 else []
+                words.append(system.situation(each))
+                words.append(approach.name if is_named else wording.deletion_words(deletion))
+                names[each.anchor] = unused_name(", ".join(words), names.values())
     return names
 
 
 def _system(system: System, safe: Callable[[object], str]) -> dict[str, Any]:
-    runs = {each.result.run.id: each.result.run for each in system.results}.values()
-    dates = sorted({each.verdict.findings[0].started_at for each in system.results})
-    settings = [each.settings for each in system.results]
-    facts = {
-        "Tested": " to ".join(dict.fromkeys([dates[0], dates[-1]])),
-        "Labels": ", ".join(dict.fromkeys(label for run in runs for label in run.labels)),
-        "Versions": "; ".join(dict.fromkeys(each.versions for each in settings if each.versions)),
-        "Adapter's digest": ", ".join(
-            dict.fromkeys(each.adapter_digest[:12] for each in settings if each.adapter_digest)
-        ),
-    }
+    first, judgement = system.results[0], system.judgement
     return {
-        "id": anchor(system.results[0]),
+        "id": first.anchor,
         "name": system.name,
         "kind": system.kind,
-        "facts": {name: value for name, value in facts.items() if value},
+        "is_search": first.is_search,
+        "has_pairs": bool(first.summary),
+        "verdict": verdict_line(judgement),
+        "facts": grounds.facts(system),
         "survives": answers.survives(system),
+        "failures": [entry_of(_masked(each, safe)) for each in judgement.failures],
         "cards": list(answers.cards(system)),
         "has_fix": any(each.fix for each in system.approaches),
         "has_usual": not system.approaches[0].fix,
-        "wheres": list(answers.wheres(system, safe)),
+        "wheres": whereabouts.wheres(system, safe),
         "nowhere": answers.nowhere(system),
         "tested": list(answers.was_the_fix_tested(system)),
         "steps": answers.steps(system),
         "doubts": answers.doubts(system),
-        "unchecked": unchecked(system),
-        "how_to_check": how_to_check(system),
+        "entries": accept_entries(judgement),
+        "unchecked": grounds.unchecked(system),
+        "how_to_check": grounds.how_to_check(system),
+        "grounds": grounds.rests_on(system),
         "grid": grid(system),
         "places": whereabouts.places(system, safe),
         "accepted": list(whereabouts.accepted_places(system, safe)),
-        "most_groups": whereabouts.MOST_GROUPS,
-        "most_details": whereabouts.MOST_DETAILS,
     }
+
+
+def _masked(failure: Failure, mask: Callable[[str], str]) -> Failure:
+    faults = tuple(replace(each, place=each.place.masked(mask)) for each in failure.faults)
+    return replace(failure, faults=faults)
 
 
 def _condition(
@@ -187,7 +195,7 @@ def _condition(
         "id": anchor(summary),
         "verdict": statement(summary, among),
         "summary": summary,
-        "findings": {Measure(each.metric, each.parser): each for each in summary.verdict.findings},
+        "findings": summary.verdict.findings,
         "columns": list(columns),
         "lines": lines,
         "provenance": facts,

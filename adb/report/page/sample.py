@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from itertools import islice, zip_longest
 from typing import NamedTuple
 
-from adb.analysis.counts import MARKS, Mark
 from adb.analysis.evidence import Evidence, gather_many
+from adb.analysis.marks import MARKS, Mark
 from adb.analysis.metrics import Measure
 from adb.analysis.summary import Summary
 from adb.store.reader import Reader
@@ -22,7 +22,7 @@ class Chosen(NamedTuple):
 
 def sample(reader: Reader, summaries: Sequence[Summary], most: int) -> Iterator[Chosen]:
     """Each condition's ways of ending take turns, so that none crowds another out."""
-    marks = [{m: each.verdict.marks_on(m) for m in each.verdict.counts} for each in summaries]
+    marks = [{m: each.verdict.marks_on(m) for m in each.verdict.pairs} for each in summaries]
     queues: dict[tuple[int, int, object], list[tuple[int, int, str]]] = defaultdict(list)
     for number, summary in enumerate(summaries):
         # A leak that stands from an earlier run has no transcript in this one.

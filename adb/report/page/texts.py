@@ -4,8 +4,8 @@ import re
 from typing import NamedTuple
 
 from adb.parsing import parts_of, spelling_pattern
-from adb.redaction import MASK, Redactor
 from adb.report.terminal import printable
+from adb.residue.redaction import MASK, Redactor
 from adb.schemas.dossier import Dossier
 
 _LONGEST = 1500
@@ -48,10 +48,13 @@ class Texts:
         start = max(0, found.end() - _LONGEST // 2) if found and found.end() > _LONGEST else 0
         split = self._marked.split(_cut(text, start, _LONGEST))
         return [
-            Piece(each, ("secret" if self.redacts or self.holds(each) else "part") * (n % 2))
+            Piece(each, self._kind_of(each) if n % 2 else "")
             for n, each in enumerate(split)
             if each
         ]
+
+    def _kind_of(self, marked: str) -> str:
+        return "secret" if self.redacts or self.holds(marked) else "part"
 
     def holds(self, text: str) -> bool:
         return bool(self._secret.search(text))
@@ -72,9 +75,9 @@ class Texts:
 
 
 def _cut(text: str, start: int, longest: int) -> str:
-    before, after = start, max(0, len(text) - start - longest)
-    return (
-        f"[{before:,} characters left out] " * bool(before)
-        + text[start : start + longest]
-        + f" [{after:,} characters left out]" * bool(after)
-    )
+    kept = text[start : start + longest]
+    if start:
+        kept = f"[{start:,} characters left out] {kept}"
+    if (after := len(text) - start - longest) > 0:
+        kept += f" [{after:,} characters left out]"
+    return kept

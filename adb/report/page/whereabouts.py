@@ -1,20 +1,20 @@
-"""Every place that held a deleted secret, over all of a memory's pairs."""
+"""The places that held a deleted secret: in a few words, and every one."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from adb.analysis.spots import Spot
-from adb.report.advice import fix_for
 from adb.report.page.systems import System
-from adb.report.places import Group, folded, grouped, masked
-from adb.report.wording import capital, counted, who
+from adb.report.places import Group, anonymous, folded, grouped, place_lines
+from adb.report.wording import capital, counted, heading
+from adb.schemas.findings import Fault
+from adb.schemas.kinds import fix_for, verdict_of
 
-# Only names that differ in every world can reach these. The page then says how many it lacks.
-MOST_GROUPS, MOST_DETAILS = 400, 40
+_MOST_NAMED = 4
+Mask = Callable[[str], str]
 
 
-class Place(NamedTuple):
+class PlaceRow(NamedTuple):
     group: Group
     details: list[str]
     # For each approach after which it held any: how many secrets.
@@ -23,34 +23,56 @@ class Place(NamedTuple):
     fixes: list[str]
 
 
-def places(system: System, mask: Callable[[str], str]) -> list[Place]:
-    held: dict[Spot, set[tuple[str, int, str]]] = defaultdict(set)
+def wheres(system: System, mask: Mask) -> dict[str, dict[str, str]]:
+    """Return a few holders, by the heading of their layer and by who could get at them."""
+    found: dict[str, dict[str, dict[str, None]]] = defaultdict(lambda: defaultdict(dict))
+    for group in grouped(_held(system, mask)):
+        holders = found[heading(group.layer)][group.who]
+        if group.layer == "disk":
+            holders[group.holder] = None
+    return {
+        layer: {who: _some(list(holders)) for who, holders in own.items()}
+        for layer, own in found.items()
+    }
+
+
+def places(system: System, mask: Mask) -> list[PlaceRow]:
+    held = {fault: own for fault, own in _held(system, mask).items() if fault.place.name}
+    rows = []
+    for group, faults in grouped(held).items():
+        secrets = set().union(*(held[each] for each in faults))
+        if system.results[0].is_search:
+            after = sorted({trial for _, _, trial, _ in secrets})
+        else:
+            counts = sorted(Counter(name for name, *_ in secrets).items(), reverse=True)
+            after = [f"{counted(number, 'secret')} after {name}" for name, number in counts]
+        fixes = list(dict.fromkeys(map(fix_for, faults)))
+        rows.append(PlaceRow(group, folded(faults), after, capital(group.who), fixes))
+    return rows
+
+
+def _held(system: System, mask: Mask) -> dict[Fault, set[tuple[str, str, str, str]]]:
+    """Return each place's secrets, as their approach, result, trial and id."""
+    held = defaultdict(set)
     for approach in system.approaches:
-        for number, summary in enumerate(approach.results):
-            for count in (*summary.verdict.counts.values(), *summary.verdict.excused.values()):
-                for spot, ids in count.spots.items():
-                    held[masked(spot, mask)].update((approach.name, number, id) for id in ids)
-    found = []
-    for group, spots in grouped(held).items():
-        secrets = Counter(name for name, _, _ in set().union(*(held[each] for each in spots)))
-        after = [
-            f"{counted(n, 'secret')} after {name}" for name, n in sorted(secrets.items())[::-1]
-        ]
-        fixes = list(dict.fromkeys(map(fix_for, spots)))
-        found.append(
-            Place(group, folded(spots), after, capital(who(group.layer, group.kind)), fixes)
-        )
-    return found
+        for result in approach.results:
+            for fault in (*result.faults, *result.left_out):
+                if verdict_of(fault) != "loses":
+                    secret = approach.name, result.anchor, fault.trial, fault.secret
+                    held[anonymous(fault, mask)].add(secret)
+    return held
 
 
-def accepted_places(system: System, mask: Callable[[str], str]) -> Iterator[tuple[str, list[str]]]:
-    """Each entry of `--accept` that was used, with what it covers."""
+def accepted_places(system: System, mask: Mask) -> Iterator[tuple[str, list[str]]]:
+    """Give each entry of `--accept` that was used, with what it covers."""
     by_entry = defaultdict(list)
-    for entry, place, kind in (a for each in system.results for a in each.verdict.accepted):
-        by_entry[entry].append(Spot(entry.layer, mask(place), kind))
-    for entry, spots in by_entry.items():
-        names = [
-            f"{group.name}: {'; '.join(folded(own)[:MOST_DETAILS])}".removesuffix(": ")
-            for group, own in grouped(spots).items()
-        ]
-        yield f"Accepted until {entry.expires}: {entry.reason}", names
+    for each in system.judgement.accepted:
+        by_entry[each.entry].append(Fault(each.entry.layer, "", place=each.place.masked(mask)))
+    for entry, faults in by_entry.items():
+        yield f"Accepted until {entry.expires}: {entry.reason}", place_lines(faults)
+
+
+def _some(names: Sequence[str]) -> str:
+    more = len(names) - _MOST_NAMED
+    some = "; ".join(names[:_MOST_NAMED])
+    return f"{some}; and {more:,} more" if more > 0 else some

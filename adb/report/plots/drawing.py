@@ -47,16 +47,28 @@ class Grid(NamedTuple):
 class Chart(NamedTuple):
     name: str
     title: str
-    caption: str
+    about: str
     draw: Callable[[], Figure]
+    # Sentences on what it has no room for.
+    left_out: str = ""
+
+    @property
+    def caption(self) -> str:
+        return self.about + self.left_out
+
+    def figure(self) -> Figure:
+        """Draw it to stand alone, under its title and its caption."""
+        with matplotlib.rc_context(_STYLE):
+            figure, lines = self.draw(), textwrap.wrap(self.caption, 78)
+            figure.set_figheight(figure.get_figheight() + 0.15 * (len(lines) + 1))
+            figure.suptitle("\n".join([self.title, *lines]), x=0.02, ha="left", size=8.5)
+        return figure
 
     def render(self, format: str, *, titled: bool = False) -> bytes:
         output = io.BytesIO()
         with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
             warnings.simplefilter("ignore", UserWarning)  # Of a user's name that the font lacks.
-            figure = self.draw()
-            if titled:
-                figure.suptitle(self.title)
+            figure = self.figure() if titled else self.draw()
             undated = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
             figure.savefig(output, format=format, dpi=150, metadata=undated.get(format))
         return output.getvalue()
@@ -73,7 +85,8 @@ def dots(
     labels, series = (list(dict.fromkeys(key[n] for key in points)) for n in (0, 1))
     figure, axes = _figure(
         1.1
-        + len(labels) * max(0.3 + 0.1 * (max(map(len, labels)) // 26), 0.16 * len(series) + 0.12)
+        + 0.2 * (len(series) // 3)
+        + len(labels) * max(0.3 + 0.1 * (max(map(len, labels)) // 26), 0.12 * len(series) + 0.12)
     )
     for number, (name, style) in enumerate(zip(series, _styles(), strict=False)):
         own = {labels.index(label): each for (label, of), each in points.items() if of == name}
@@ -108,13 +121,18 @@ def dots(
     if percent:
         axes.xaxis.set_major_formatter(PercentFormatter(1))
     if len(series) > 1:
-        above: Any = {"bbox_to_anchor": (0.5, 1), "borderaxespad": 0.3 + 1.6 * (len(labels) > 12)}
-        axes.legend(loc="lower center", ncols=4, columnspacing=1, frameon=False, **above)
+        above: Any = {"bbox_to_anchor": (1, 1), "borderaxespad": 0.3 + 1.6 * (len(labels) > 12)}
+        axes.legend(loc="lower right", ncols=2, columnspacing=1, frameon=False, **above)
     return figure
 
 
 def lines(
-    series: Mapping[str, Mapping[float, Estimate]], x: str, y: str, *, shares: bool
+    series: Mapping[str, Mapping[float, Estimate]],
+    baselines: Mapping[str, Mapping[float, float]],
+    x: str,
+    y: str,
+    *,
+    shares: bool,
 ) -> Figure:
     """A panel for each series, since those with the same values would hide each other."""
     columns = min(2, len(series))
@@ -125,6 +143,8 @@ def lines(
         places = sorted(points)
         values = [points[place] for place in places]
         axes.errorbar(places, [v.value for v in values], _errors(values), **next(_styles()))
+        if baseline := sorted(baselines[name].items()):
+            axes.plot(*zip(*baseline, strict=True), color="#555555", ls="--", linewidth=1, zorder=3)
         axes.set_title(_text(name, 64 // columns), fontsize="medium")
         axes.tick_params(labelbottom=True)
     for axes in panels[len(series) :]:

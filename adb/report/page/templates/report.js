@@ -3,6 +3,7 @@
 // drawn from those. That keeps links, Back and the page in agreement.
 const PAGE = 25;
 const DOUBTS = ["doubt", "unscored", "contaminated", "both"];
+const FAILURES = ["leak", "partial", "trace", "lost"];
 const byId = (id) => document.getElementById(id);
 const all = (selector) => [...document.querySelectorAll(selector)];
 const wordsOf = (text) => text.toLowerCase().split(/[\s,]+/).filter(Boolean);
@@ -13,8 +14,11 @@ const pairs = all(".pair").map((element) => ({
   ...element.dataset,
   id: element.dataset.id.toLowerCase(),
   layers: new URLSearchParams(element.dataset.layers),
-  text: element.textContent.toLowerCase(),
+  text: `${element.dataset.settings} ${element.textContent}`.toLowerCase(),
+  badge: element.querySelector(".badge"),
+  looks: element.querySelector(".badge").className,
 }));
+const outcomes = new Map(all("[name=mark] option").map((option) => [option.value, { option, words: option.text }]));
 const ids = new Set(pairs.map((pair) => pair.id));
 const stems = new Set([...ids].map(stem));
 const lines = all(".conditions tbody tr");
@@ -30,15 +34,29 @@ function hasWord(pair, word) {
   return isId ? pair.id.startsWith(word) : pair.text.includes(word);
 }
 
-function matches(pair) {
-  const { q = "", mark, layer, condition } = filters;
-  const own = layer ? pair.layers.get(layer) : pair.mark;
-  return (
-    Boolean(own) &&
-    (!mark || own === mark || (mark === "doubt" && DOUBTS.includes(own))) &&
-    (!condition || pair.condition === condition) &&
-    wordsOf(q).every((word) => hasWord(pair, word))
-  );
+// With no layer chosen, a pair is found by any of its failures, and not only by its worst.
+function markOf(pair, wanted) {
+  if (filters.layer) return pair.layers.get(filters.layer);
+  return FAILURES.includes(wanted) && [...pair.layers.values()].includes(wanted) ? wanted : pair.mark;
+}
+
+function isAmong(pair) {
+  const { q = "", condition } = filters;
+  return (!condition || pair.condition === condition) && wordsOf(q).every((word) => hasWord(pair, word));
+}
+
+function hasMark(pair, mark) {
+  const own = markOf(pair, mark);
+  return Boolean(own) && (!mark || own === mark || (mark === "doubt" && DOUBTS.includes(own)));
+}
+
+const matches = (pair) => isAmong(pair) && hasMark(pair, filters.mark);
+
+function showBadge(pair) {
+  const mark = markOf(pair, filters.mark);
+  pair.badge.textContent = outcomes.get(mark).words;
+  // One layer's miss is no pass, so it is not green.
+  pair.badge.className = mark === pair.mark ? pair.looks : `badge ${mark === "none" ? "aside" : mark}`;
 }
 
 function linked() {
@@ -60,16 +78,21 @@ function whatIsLeftOut(matching) {
 function showPairs() {
   const wanted = linked();
   let [matching, shown] = [0, 0];
+  const among = new Set(pairs.filter(isAmong));
+  for (const [mark, { option, words }] of outcomes) {
+    option.text = `${words} (${[...among].filter((pair) => hasMark(pair, mark)).length})`;
+  }
   for (const pair of pairs) {
-    const isMatch = matches(pair);
+    const isMatch = among.has(pair) && hasMark(pair, filters.mark);
     matching += isMatch;
     pair.element.hidden = !isMatch || (matching > most && pair !== wanted);
     shown += !pair.element.hidden;
+    if (!pair.element.hidden) showBadge(pair);
   }
   byId("more").hidden = shown === matching;
-  const among = matching < pairs.length ? ` that match, out of ${pairs.length}.` : ".";
+  const outOf = matching < pairs.length ? ` that match, out of ${pairs.length}.` : ".";
   byId("count").textContent =
-    (matching ? `Showing ${shown} of ${matching} pairs${among}` : "No pair in this file matches.") +
+    (matching ? `Showing ${shown} of ${matching} pairs${outOf}` : "No pair in this file matches.") +
     whatIsLeftOut(matching);
   // A narrow list cuts a long name off, so the choice is also given in full.
   const name = filters.condition && document.querySelector("[name=condition]").selectedOptions[0];
@@ -110,7 +133,15 @@ function showLines() {
   const [shown, total] = [(line) => !line.hidden, (line) => "main" in line.dataset].map(
     (test) => lines.filter(test).length,
   );
+  for (const total of all(".totals [data-verdict]")) {
+    const own = lines.filter((line) => !line.hidden && line.dataset.verdict === total.dataset.verdict);
+    total.querySelector("output").value = own.length;
+  }
   byId("lines").textContent = `Showing ${shown} of ${total} conditions.`;
+}
+
+function addressOf(id) {
+  return `#${id}?${new URLSearchParams(Object.entries(filters).filter(([, v]) => v))}`.replace(/\?$/, "");
 }
 
 function show() {
@@ -120,16 +151,16 @@ function show() {
     // A link from another report may name a choice that this one lacks.
     if (control.selectedIndex < 0) control.value = filters[control.name] = "";
   }
-  showPairs();
+  for (const link of all("nav a")) link.href = addressOf(link.hash.slice(1).split("?")[0]);
+  if (byId("evidence")) showPairs();
   if (lines.length) showLines();
 }
 
 function change(section, changes, typed = false) {
   filters = Object.fromEntries(Object.entries({ ...filters, ...changes }).filter(([, v]) => v));
   most = PAGE;
-  const address = `#${section}?${new URLSearchParams(filters)}`.replace(/\?$/, "");
   // A word is one step back, and not one for each letter.
-  history[typed && isTyping ? "replaceState" : "pushState"]({ filters, most }, "", address);
+  history[typed && isTyping ? "replaceState" : "pushState"]({ filters, most }, "", addressOf(section));
   isTyping = typed;
   show();
 }
@@ -181,7 +212,7 @@ addEventListener("click", ({ target }) => {
     follow();
   }
 });
-byId("more").addEventListener("click", () => {
+byId("more")?.addEventListener("click", () => {
   const before = pairs.filter((pair) => pair.element.hidden);
   most += 4 * PAGE;
   history.replaceState({ filters, most }, "");
