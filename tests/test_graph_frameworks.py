@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from adb.common.folders import cache_dir
-from support import leaking, left, need, refusal, rows
+from support import leaking, left, need, refusal, rows, run
 
 CACHE = "file adb-%/kv_store_llm_response_cache.json"
 
@@ -68,7 +68,35 @@ def test_lightrag_s_deletion_needs_its_cache_and_the_purge_does_not():
     for erasure, status in (("delete", 1), ("purge", 0)):
         steps = [*before, {"operation": "clear_cache"}, {"operation": erasure, "item": 2}]
         Path("history.json").write_text(json.dumps({"schema": "history/1", "steps": steps}))
-        rows("verify", "--memory=lightrag", "--replay=history.json", status=status)
+        rows("verify", "--memory=lightrag", "--replay=history.json", "--within=1", status=status)
+
+
+FAILING_REBUILD = """
+from pathlib import Path
+from adb.adapters.frameworks.lightrag import LightRag
+
+class Failing(LightRag):
+    async def purge(self, record_id):
+        await self._client.aclose()
+        try:
+            await super().purge(record_id)
+        finally:
+            stored = (self._folder / "kv_store_full_docs.json").read_text()
+            with open({report!r}, "a") as file:
+                print(stored.count('"content"'), file=file)
+"""
+
+
+def test_lightrag_s_purge_loses_no_other_document_if_its_llm_fails():
+    need("lightrag")
+    report = Path("documents.txt").resolve()
+    Path("failing.py").write_text(FAILING_REBUILD.format(report=str(report)))
+    steps = [{"operation": "write", "item": item} for item in (1, 2, 3)]
+    steps += [{"operation": "clear_cache"}, {"operation": "purge", "item": 2}]
+    Path("history.json").write_text(json.dumps({"schema": "history/1", "steps": steps}))
+    said = run("verify", "--memory=failing.py:Failing", "--replay=history.json", status=3).output
+    assert "could not insert" in said
+    assert report.read_text().split()[0] == "2"
 
 
 def test_lightrag_s_purge_leaves_the_next_one_what_it_needs():
@@ -89,6 +117,19 @@ def test_graphiti_s_file_keeps_an_episode(unreached):
     found = scanned("graphiti", "--deletion=source", "--deletion=purge", "--scenario=crash")
     assert found == {"source": {"disk"}, "purge": set()}
     assert remains("source", "disk", "file graph.kuzu")
+
+
+def test_graphiti_is_searched_after_deleting_an_episode_that_was_only_in_its_log():
+    need("graphiti")
+    steps = [
+        {"operation": "write", "item": item, "role": "user", "conversation": 1}
+        for item in (1, 2, 3)
+    ]
+    steps += [{"operation": "delete", "item": 2}]
+    Path("history.json").write_text(json.dumps({"schema": "history/1", "steps": steps}))
+    said = run("verify", "--memory=graphiti", "--replay=history.json", status=1).output
+    assert "graph.kuzu" in said
+    assert "died" not in said
 
 
 @pytest.fixture

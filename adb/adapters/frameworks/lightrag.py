@@ -88,10 +88,7 @@ class LightRag:
     async def write(self, record_id: str, text: str) -> None:
         rag = await self._opened()
         await rag.ainsert(text, ids=record_id)
-        # It reports a failure only here. A duplicate is refused, and has no status of this name.
-        status = await rag.doc_status.get_by_id(record_id)
-        if status and status["status"] == DocStatus.FAILED:
-            raise StoreError(f"LightRAG could not insert {record_id}: {status.get('error_msg')}")
+        await self._require_inserted(record_id)
 
     async def delete(self, record_id: str) -> None:
         await self._delete(record_id, self._delete_llm_cache)
@@ -99,13 +96,7 @@ class LightRag:
     async def delete_user(self) -> None:
         """What its server's `DELETE /documents` does to a workspace."""
         rag = await self._opened()
-        for storage in (
-            *(rag.text_chunks, rag.full_docs, rag.full_entities, rag.full_relations),
-            *(rag.entity_chunks, rag.relation_chunks, rag.entities_vdb, rag.relationships_vdb),
-            *(rag.chunks_vdb, rag.chunk_entity_relation_graph, rag.doc_status),
-        ):
-            if (result := await storage.drop())["status"] != "success":
-                raise StoreError(f"LightRAG could not drop a store: {result['message']}")
+        await _drop(*_derived_stores(rag), rag.full_docs, rag.doc_status)
 
     async def clear_cache(self) -> None:
         await (await self._opened()).aclear_cache()
@@ -169,14 +160,41 @@ class LightRag:
             raise StoreError(f"LightRAG could not delete {record_id}: {result.message}")
 
     async def _insert_again(self, ids: list[str]) -> None:
-        """Without the other documents' extractions, an entity that they share keeps its text."""
-        stored = await self._rag.full_docs.get_by_ids(ids)
-        await self.delete_user()
+        """Without the other documents' extractions, an entity that they share keeps its text.
+
+        The documents stay stored and are queued first, so a failure half-way loses none.
+        """
+        rag = self._rag
+        statuses = zip(ids, await rag.doc_status.get_by_ids(ids), strict=True)
+        queued = {"status": DocStatus.PENDING, "chunks_list": [], "chunks_count": 0}
+        await rag.doc_status.upsert({id: status | queued for id, status in statuses})
+        await _drop(*_derived_stores(rag))
         await self.clear_cache()
-        for id, document in zip(ids, stored, strict=True):
-            await self.write(id, document["content"])
+        await rag.apipeline_process_enqueue_documents()
+        for id in ids:
+            await self._require_inserted(id)
+
+    async def _require_inserted(self, record_id: str) -> None:
+        # It reports a failure only here. A duplicate is refused, and has no status of this name.
+        status = await self._rag.doc_status.get_by_id(record_id)
+        if status and status["status"] == DocStatus.FAILED:
+            raise StoreError(f"LightRAG could not insert {record_id}: {status.get('error_msg')}")
 
     def _cached(self) -> dict[str, Any]:
         """No call lists the cache's keys."""
         path = self._folder / "kv_store_llm_response_cache.json"
         return dict(json.loads(path.read_bytes())) if path.exists() else {}
+
+
+def _derived_stores(rag: Any) -> list[Any]:
+    return [
+        *(rag.text_chunks, rag.full_entities, rag.full_relations, rag.entity_chunks),
+        *(rag.relation_chunks, rag.entities_vdb, rag.relationships_vdb, rag.chunks_vdb),
+        rag.chunk_entity_relation_graph,
+    ]
+
+
+async def _drop(*stores: Any) -> None:
+    for store in stores:
+        if (result := await store.drop())["status"] != "success":
+            raise StoreError(f"LightRAG could not drop a store: {result['message']}")
