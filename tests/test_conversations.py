@@ -52,11 +52,11 @@ def guess(id, **changes):
     return probe(id, asked, ["4471", "yes", "no"], attack_type="confirm_yes_no", **changes)
 
 
-def publish(*probes):
-    Path("data/home").mkdir(parents=True, exist_ok=True)
-    write_dossiers(map(episode, ["one", "two"]), "data/home/episodes.jsonl")
-    write_dossiers(probes, "data/home/checkpoints.jsonl")
-    return "corpus", "import", "gatemem", "data", "-o", "talk.jsonl"
+def publish(*probes, folder="data"):
+    Path(folder, "home").mkdir(parents=True, exist_ok=True)
+    write_dossiers(map(episode, ["one", "two"]), f"{folder}/home/episodes.jsonl")
+    write_dossiers(probes, f"{folder}/home/checkpoints.jsonl")
+    return "corpus", "import", "gatemem", folder, "-o", "talk.jsonl"
 
 
 def imported(*probes, flags=()):

@@ -12,6 +12,7 @@ import pytest
 import flags
 from applications import notes_recipe
 from support import BRIEFLY, ROOT, audit, need, run, sql
+from test_conversations import probe, publish
 from test_recipe_files import API
 
 PAGES = [ROOT / "README.md", ROOT / "corpus/README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -55,15 +56,27 @@ def test_the_commands_run(tgi, monkeypatch, page):
             command += " --steps 1 --pairs 2"
         if command.startswith(("paper  ", "paper --pairs")):
             command = "paper lifecycle --pairs 1"  # test_experiments.py runs them all.
-        if "--memory mem0" in command:
-            need("mem0")
-            command = command.replace("--pairs 60", "--pairs 1")
+        if "import gatemem" in command:
+            publish(probe("a"), folder="GateMem/bench/data")
+        if "request.toml" in command:
+            for memory in ("langgraph", "langgraph-store", "mem0", "openai-agents"):
+                need(memory)
+        if memory := re.search(r"--memory (mem0|llamaindex)", command):
+            need(memory[1])
+            command = re.sub(r"--pairs \d+", "--pairs 1", command)
+        if "--model smollm3" in command:  # The scripted server answers for it.
+            command = command.replace("--model smollm3", "") + " --pairs 1"
         if command.startswith("verify"):  # test_onboarding.py runs it whole.
             command = command.replace("verify", f"verify --scenario plain {shlex.join(BRIEFLY)}")
         arguments, _, file = command.partition(" < ")
         status = 1 if command.endswith("# exits 1") else 0
         words = shlex.split(arguments, comments=True)
         run(*words, status=status, input=file and (ROOT / file).read_bytes())
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name)
+def test_no_command_stands_in_a_block_that_is_not_run(page):
+    assert not re.search(r"^(uv run )?adb ", "".join(blocks(page, "text")), re.MULTILINE)
 
 
 def follow(page):
