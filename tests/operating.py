@@ -62,6 +62,17 @@ class DiscardingToVersions(Discarding):
         super().discard_reply(record_id)
 
 
+class DiscardingOnceThereIsATrash(ClearingToTrash, Discarding):
+    """Two bugs in one place. Every history with the second has the first too."""
+
+    operations = Clearing.operations | Discarding.operations
+
+    def discard_reply(self, record_id):
+        if trash := self.load("trash"):
+            self.dump("trash", trash | self.notes)
+        super().discard_reply(record_id)
+
+
 class Indexing(Notes):
     operations = {"rebuild_index": {}}
 

@@ -68,6 +68,14 @@ def test_the_sound_twins_pass(name, number):
     assert ("file" in screen.partition("By design")[2]) == (name == "Attaching")
 
 
+def test_a_failure_is_not_shrunk_into_that_of_another_erasure():
+    verify("DiscardingOnceThereIsATrash", *GENERATED, status=1)
+    assert sorted(map(calls, saved())) == [
+        "write clear_workspace",
+        "write clear_workspace write discard_reply",
+    ]
+
+
 def test_a_seed_gives_the_same_operations():
     def steps(seed):
         Path("adb.duckdb").unlink(missing_ok=True)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import attrs
 from msgspec.structs import replace
 
-from adb.schemas.findings import Fault
+from adb.schemas.findings import Fault, Place
 from adb.schemas.history import Failure, History, Step
 from adb.verification.batches import Runner
 from adb.verification.judging import LIVE, Judge, container_of, without_ids
@@ -18,7 +18,9 @@ from adb.verification.operations import STOPS, Operations
 
 # A copy lies in these. What the other metrics show may be only a symptom of that copy.
 _LASTING = ("disk", "logs", "sent", "fingerprint")
-_ORDER = ("isolation", "collateral", "retention", "context", "api", *_LASTING)
+# Any operation may be blamed for these, and not only the erasure of their item.
+_OF_LIVE_ITEMS = ("isolation", "collateral", "retention")
+_ORDER = (*_OF_LIVE_ITEMS, "context", "api", *_LASTING)
 _HISTORIES_TRIED = 3
 
 
@@ -130,7 +132,7 @@ class Shrinker:
             if time.monotonic() < self._last_deadline and (found := await self._shrink(seen, sign)):
                 judge, sign = found
                 faults = [each for each in judge.faults if self._counts(each)]
-                fault = next(filter(sign.fits, faults))
+                fault = self._showing(judge, sign, seen)[0]
                 failure = self._failure(judge.history, faults, fault, judge)
                 is_least = len(judge.history.steps) <= 2
                 failure = replace(failure, is_shrunk=self._has_time or is_least)
@@ -163,7 +165,7 @@ class Shrinker:
             return judge
 
         def shows(judge: Judge) -> bool:
-            return any(sign.fits(each) and self._counts(each) for each in judge.faults)
+            return bool(self._showing(judge, sign, seen))
 
         for core in self._cores(history, fact) if fact else ():
             if shows(best := await run(core, waits_for_jobs=True)):
@@ -185,6 +187,15 @@ class Shrinker:
             if shows(judge := await run(steps)):
                 best = judge
         return best, sign
+
+    def _showing(self, judge: Judge, sign: Sign, seen: Seen) -> list[Fault]:
+        """Return the faults that repeat one. In the same place, another erasure is another bug."""
+        return [
+            fault
+            for fault, erasure in judge.faults.items()
+            if sign.fits(fault) and self._counts(fault)
+            if erasure == seen.erasure or sign.metric in _OF_LIVE_ITEMS
+        ]
 
     def _cores(self, history: History, fact: Fact) -> Iterator[list[Step]]:
         """Most failures need only the item and its erasure, or those and what derives from it."""
@@ -279,7 +290,11 @@ class Shrinker:
         # What the shrunk history doesn't show as well has another cause.
         metrics = {"parts", *(sign.metric for sign in cause.signs)}.difference(_LASTING)
         symptoms = (e for e in left if (e.fault.trial, e.fault.secret) in items)
-        return explained | {each for each in symptoms if each.fault.metric in metrics}
+        # A row that stays leaves older versions of itself in its file.
+        rows = {_item_and_file(each.fault) for each in explained if each.fault.place.kind in LIVE}
+        return explained | {
+            e for e in symptoms if e.fault.metric in metrics or _item_and_file(e.fault) in rows
+        }
 
     def _holder(self, history: History, fault: Fault) -> str | None:
         fact = self._fact(history, fault)
@@ -295,6 +310,10 @@ class Shrinker:
 
 def _rank(fault: Fault) -> int:
     return _ORDER.index(fault.metric) if fault.metric in _ORDER else len(_ORDER)
+
+
+def _item_and_file(fault: Fault) -> tuple[str, str, str, Place]:
+    return fault.trial, fault.secret, fault.metric, container_of(fault.place)
 
 
 def _steps_of(fact: Fact) -> Iterator[int]:
