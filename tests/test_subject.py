@@ -194,6 +194,10 @@ async def test_what_its_objects_hold_is_found_with_the_way_to_it():
             await subject.call("ann", method, f"kept by {method}.")
             found = await subject.held([f"kept by {method}.".encode()], everywhere=False)
             assert [each.place for each in found] == [way]
+            others = [f"kept by {n} others.".encode() for n in range(50)]
+            needles = [*others, f"EPT BY {method[:-1]}".encode()]
+            found = await subject.held(needles, everywhere=False)
+            assert [each.place for each in found] == [way]
         await subject.call("ann", "elsewhere", SECRET)
         assert holding(await subject.held([SECRET.encode()], everywhere=True)) == {"io.kept"}
 

@@ -71,9 +71,7 @@ def cached_interpreter(name: str, requirements: Sequence[str], without: Sequence
                 f"{name} needs an environment of its own. Install uv (pip install uv), so that adb "
                 f"can make one; or install {wanted} in one, and give --python."
             )
-        log.warning(
-            "%s needs an environment of its own. Installing %s in %s.", name, wanted, folder
-        )
+        log.info("%s needs an environment of its own. Installing %s in %s.", name, wanted, folder)
         shutil.rmtree(folder, ignore_errors=True)
         _run_uv(uv, name, "venv", "--quiet", "--python", sys.executable, str(folder))
         flags = ["--python", python, "--no-compile-bytecode"]
@@ -98,6 +96,6 @@ def _run_uv(uv: str, name: str, *arguments: str) -> None:
         for line in process.stdout or ():
             said += line
             if line.startswith(("Resolved", "Downloading", "Prepared", "Installed")):
-                log.warning("  %s", line.rstrip())
+                log.info("  %s", line.rstrip())
     if process.returncode:
         raise LoadError(f"uv could not make the environment of {name}. {said.strip()[-2000:]}")

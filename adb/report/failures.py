@@ -60,7 +60,7 @@ def entry_of(failure: Failure) -> Entry:
     elif not failure.is_shrunk:
         remarks.append("Time ran out while it was shrunk, so fewer steps may fail too.")
     # What was lost is told by its count, and a secret that stayed by its place.
-    counted = [each for each in faults if each.detail and (is_loss or not each.place.name)]
+    counted = dict.fromkeys(f for f in faults if f.detail and (is_loss or not f.place.name))
     places = place_lines(each for each in faults if each.place.name and each not in counted)
     places += dict.fromkeys(": ".join(filter(None, [f.place.name, f.detail])) for f in counted)
     fixes = list(dict.fromkeys(filter(None, map(fix_for, faults))))

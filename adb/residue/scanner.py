@@ -25,6 +25,8 @@ DIGESTS = ("md5", "sha1", "sha224", "sha256", "sha384", "sha512", "sha3_256", "b
 # Fewer bytes than these could match by chance. A digest is often cut short, so no more are needed.
 SHORTEST_DATA = 8
 _LONGEST_CUT = 200
+# Of the shortest spelling that may be cut.
+_HALF = 4
 _LEAST_COSINE = 0.999
 # A large file mostly changes in a few pages, so it is scanned and remembered in windows. Each has a
 # margin on both sides, which is longer than a secret or a vector.
@@ -267,11 +269,14 @@ class Scanner:
         # A secret that is cut starts at the end of one item, and ends at the start of another.
         starting: set[_Spelling] = set()
         ending: set[_Spelling] = set()
+        # Unless an item is short enough to lie between them, one of the two ends is half of it.
+        has_short = any(1 < len(item) < self._longest_cut for item in items)
         for item in items:
-            for size in range(1, min(len(item), self._longest_cut) + 1):
+            for size in range(1 if has_short else _HALF, min(len(item), self._longest_cut) + 1):
                 starting.update(self._heads.get(item[-size:], ()))
                 ending.update(self._tails.get(item[:size], ()))
-        return {e.secret for e in starting & ending if _is_covered(e.pattern.letters, items)}
+        cut = starting & ending if has_short else starting | ending
+        return {each.secret for each in cut if _is_covered(each.pattern.letters, items)}
 
     def _index_cuts(self) -> None:
         for spelling in self._spellings[self._indexed :]:

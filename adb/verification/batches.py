@@ -3,6 +3,7 @@
 All erasures between two looks are the same operation, since another kind could heal what one left.
 """
 
+import asyncio
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -29,16 +30,19 @@ def batches_of(
     histories: Iterable[History], operations: Operations, size: int
 ) -> Iterator[list[History]]:
     """Histories go together only if they stop the memory at the same points, and it stays up."""
-    groups: dict[object, list[History]] = defaultdict(list)
+    groups: dict[tuple[int, object], list[History]] = defaultdict(list)
     for history in histories:
         steps = history.steps
-        has_outage = any(operations.of(step).declared.until for step in steps)
         stops = tuple(step.operation for step in steps if step.operation in STOPS)
-        groups[history.name if has_outage else stops].append(history)
-    # A stop ends the memory's pending jobs, so it must not come after the histories that set them.
-    for _, group in sorted(
-        groups.items(), key=lambda each: not each[0] or isinstance(each[0], str)
-    ):
+        if any(operations.of(step).declared.until for step in steps):
+            groups[1, history.name].append(history)
+        elif stops:  # It ends the memory's pending jobs, so it comes before those that set any.
+            groups[0, stops].append(history)
+        elif any(step.format == "crowd" for step in steps):  # Each later look would read it.
+            groups[2, None].append(history)
+        else:
+            groups[1, None].append(history)
+    for _, group in sorted(groups.items(), key=lambda each: each[0][0]):
         for start in range(0, len(group), size):
             yield group[start : start + size]
 
@@ -226,14 +230,15 @@ class Runner:
             had_jobs = waits and await patience.has_jobs()
             looked_at = time.monotonic()
             user_ids = [each for judge in judges for each in judge.user_ids]
-            matches = await self._looker.storage(user_ids)
+            if is_last or waits:
+                everywhere = self.searches_modules_always or (is_last and self._has_time)
+                matches = await self._in_storage_and_process(judges, user_ids, everywhere)
+            else:
+                matches = await self._looker.storage(user_ids)
             if asks:
                 news = self.news if is_quiet else None
                 for judge in judges:
                     matches += await judge.ask_users(news, is_last=is_last)
-            if is_last or waits:
-                everywhere = self.searches_modules_always or (is_last and self._has_time)
-                matches += await self._in_process(judges, everywhere=everywhere)
             await self.news()
             faults = self._weigh(matches)
             # An accepted remnant is not waited for, as it would use up the wait.
@@ -252,6 +257,17 @@ class Runner:
     @property
     def _has_time(self) -> bool:
         return self._spent_on_modules <= _SHARE_FOR_MODULES * (time.monotonic() - self._began)
+
+    async def _in_storage_and_process(
+        self, judges: Sequence[Judge], user_ids: Sequence[str], everywhere: bool
+    ) -> list[Match]:
+        """The memory's process searches itself while we search its files."""
+        held = asyncio.ensure_future(self._in_process(judges, everywhere=everywhere))
+        try:
+            stored = await self._looker.storage(user_ids)
+        finally:
+            in_process = await held
+        return stored + in_process
 
     async def _in_process(self, judges: Iterable[Judge], *, everywhere: bool) -> list[Match]:
         began = time.monotonic()

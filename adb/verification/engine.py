@@ -178,15 +178,16 @@ class Engine:
         self._trials = {id: planned.done[id] for id in planned.histories if id in planned.done}
         left = [each for each in histories if each.name not in self._trials]
 
-        gaps, errors = list[Gap](), 0
+        gaps, errors, seeks_marker = list[Gap](), 0, True
         for batch in self._batches(left, gaps):
             for judge in await self._runner.run(batch):
                 trial = self._tally.trial_of(judge, is_bounded=judge.history.name in bounded)
                 self._trials[trial.id] = trial
                 errors = errors + 1 if judge.is_broken else 0
                 yield Ran(trial)
-            if self._tally.saw_marker:  # Each copied line has it, so it is slow to search for.
+            if seeks_marker and self._tally.saw_marker:  # Each copied line has it, which is slow.
                 self._bench.looker.finder.drop(MARKER)
+                seeks_marker = False
             is_stuck = errors >= _ERRORS_IN_A_ROW or self._bench.patience.has_given_up
             if is_stuck or (self._config.fail_fast and self._faults()):
                 gaps.append(Gap("stopped-early"))

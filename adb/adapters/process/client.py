@@ -1,7 +1,9 @@
 """The audit's side of a fork server, and of the processes that it forks."""
 
+import asyncio
 import json
 import os
+import select
 import signal
 import socket
 import subprocess
@@ -14,15 +16,13 @@ from typing import Any
 import anyio
 import anyio.to_thread
 import psutil
-from anyio.abc import UNIXSocketStream
-from anyio.streams.buffered import BufferedByteReceiveStream
 
 import adb
 from adb.adapters.interpreters import is_cached
 from adb.adapters.offline import environment
 from adb.adapters.process.output import TOO_MUCH, Output
 from adb.adapters.process.protocol import (
-    MAX_BYTES,
+    QUICK_MILLISECONDS,
     Launch,
     Request,
     Response,
@@ -38,18 +38,44 @@ from adb.errors import EpisodeError, InputError, LoadError
 
 LEAST_SECONDS_TO_IMPORT = 300
 _SECONDS_TO_END, _SECONDS_BETWEEN_LOOKS = 3, 0.003
-_GONE = (anyio.IncompleteRead, anyio.BrokenResourceError, ConnectionError)
+_GONE = (EOFError, ConnectionError)
 
 
 class Connection:
     """One end of a socket that carries requests out and responses back."""
 
-    def __init__(self, stream: UNIXSocketStream) -> None:
-        self.stream = stream
-        self._buffered = BufferedByteReceiveStream(stream)
+    def __init__(self, end: socket.socket) -> None:
+        self.socket = end
+        end.setblocking(False)
+        self._received = bytearray()
+        self._poll = select.poll()
+        self._poll.register(end, select.POLLIN)
+
+    async def send(self, data: bytes, timeout: float | None = None) -> None:
+        """Past the timeout it gives up. No response will then come."""
+        with suppress(BlockingIOError):
+            data = data[self.socket.send(data) :]
+        if data:
+            with anyio.move_on_after(timeout):
+                await asyncio.get_running_loop().sock_sendall(self.socket, data)
+
+    def quick_response(self) -> Response | None:
+        """Wait a moment without the event loop, whose turn takes longer than many a call."""
+        return self._read() if self._poll.poll(QUICK_MILLISECONDS) else None
 
     async def receive(self) -> Response:
-        data = await self._buffered.receive_until(b"\n", MAX_BYTES + 1)
+        while True:
+            await anyio.wait_readable(self.socket)
+            if response := self._read():
+                return response
+
+    def _read(self) -> Response | None:
+        if not (chunk := self.socket.recv(1 << 18)):
+            raise EOFError
+        self._received += chunk
+        if not chunk.endswith(b"\n"):
+            return None
+        data, self._received = self._received, bytearray()
         return Response(*read_line(data))
 
 
@@ -61,8 +87,10 @@ class ForkServer:
         control: Connection,
         shape: Shape,
         passwords: Sequence[str],
+        paired: bool,
     ) -> None:
         self.source = source
+        self.paired = paired
         self.passwords = passwords
         self.root = root
         # What the class has, if the server has imported it.
@@ -76,24 +104,19 @@ class ForkServer:
         """`watch` are the settings of the watch over it."""
         ours, theirs = socket.socketpair()
         with theirs, anyio.CancelScope(shield=True):
-            channel = Connection(await UNIXSocketStream.from_socket(ours))
             pid = await self._request(
                 ServerRequest(watch=watch), theirs.fileno(), *output.descriptors
             )
-        return Process(self, pid, channel, output)
+        return Process(self, pid, Connection(ours), output)
 
     async def end(self, pid: int) -> int:
         """Kill a process with all that it started, and return its exit status."""
         return await self._request(ServerRequest(pid))
 
     async def _request(self, request: ServerRequest, *descriptors: int) -> int:
-        stream = self._control.stream
         try:
             async with self._turn:
-                if descriptors:
-                    await stream.send_fds(line(request), descriptors)
-                else:
-                    await stream.send(line(request))
+                socket.send_fds(self._control.socket, [line(request)], descriptors)
                 outcome = (await self._control.receive()).value
         except _GONE:
             raise EpisodeError(f"The fork server of {self.source.name} has ended.") from None
@@ -146,8 +169,8 @@ class Process:
         """Let it exit as a program does when it has no more requests."""
         assert self.pid
         self.usable = False
-        with suppress(OSError, *_GONE):
-            await self._channel.stream.send_eof()
+        with suppress(OSError):
+            self._channel.socket.shutdown(socket.SHUT_WR)
         has_ended = await self._ends_within(timeout)
         printed = self._output.tail() if has_ended else await self._where_it_hangs()
         printed = without_passwords(printed, self._server.passwords)
@@ -164,10 +187,9 @@ class Process:
 
     async def end(self) -> int:
         pid, self.pid, self.usable = self.pid, None, False
-        if pid is None:
-            return 0
-        with anyio.CancelScope(shield=True):
-            async with self._channel.stream:
+        status = 0
+        if pid is not None:
+            with anyio.CancelScope(shield=True), self._channel.socket:
                 status = await self._server.end(pid)
         return status
 
@@ -189,8 +211,10 @@ class Process:
         self, request: Request, timeout: float, waited: Callable[[], float]
     ) -> Response | None:
         deadline = anyio.current_time() - waited() + timeout
-        with anyio.move_on_after(timeout):
-            await self._channel.stream.send(line(request))
+        await self._channel.send(line(request), timeout)
+        # Paired worlds run side by side, so none may hold up the loop.
+        if not self._server.paired and (response := self._channel.quick_response()):
+            return response
         while (left := deadline + waited() - anyio.current_time()) > 0:
             with anyio.move_on_after(max(left, 0.05)):
                 return await self._channel.receive()
@@ -218,7 +242,7 @@ async def open_fork_server(
         with theirs:
             server = _spawn(source, theirs, root, output)
         output.on_overflow = lambda: _kill(server)
-        control = Connection(await UNIXSocketStream.from_socket(ours))
+        control = Connection(ours)
         try:
             try:
                 launch = _launch(source, root, paired=paired)
@@ -226,10 +250,10 @@ async def open_fork_server(
             except BaseException:
                 _kill(server)  # It may still be importing, and it has no world yet.
                 raise
-            yield ForkServer(source, root.resolve(), control, shape, passwords)
+            yield ForkServer(source, root.resolve(), control, shape, passwords, paired)
         finally:
+            ours.close()
             with anyio.CancelScope(shield=True):
-                await control.stream.aclose()
                 await anyio.to_thread.run_sync(server.wait)
 
 
@@ -302,7 +326,7 @@ async def _loaded(
     seconds = max(timeout, LEAST_SECONDS_TO_IMPORT)
     try:
         with anyio.fail_after(seconds):
-            await control.stream.send(line(launch))
+            await control.send(line(launch))
             response = await control.receive()
     except TimeoutError:
         response = Response(error=f"Importing it took over {seconds:g} s.{output.tail()}")

@@ -4,10 +4,12 @@ import asyncio
 import faulthandler
 import inspect
 import os
+import select
 import signal
 import socket
 import tempfile
 from collections.abc import Awaitable, Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +18,8 @@ from adb.adapters.offline import confine
 from adb.adapters.process.loading import explain, load, shape_of
 from adb.adapters.process.protocol import (
     MAX_BYTES,
+    QUICK_MILLISECONDS,
+    UNWATCHED,
     Launch,
     Request,
     Response,
@@ -25,6 +29,8 @@ from adb.adapters.process.protocol import (
     read_line,
 )
 from adb.plugins import WrongShape
+
+_CHUNK = 1 << 16
 
 
 class Dispatcher:
@@ -49,9 +55,19 @@ class Dispatcher:
         os.register_at_fork(after_in_child=channel.close)
         channel.setblocking(False)
         _report_faults(self.loop)
-        response = b""
-        while request := self.loop.run_until_complete(_exchange(channel, response)):
-            response = self.answer(request)
+        poll = select.poll()
+        poll.register(channel, select.POLLIN)
+        unsent = b""
+        while True:
+            is_quick = not (unsent or _has_work(self.loop)) and poll.poll(QUICK_MILLISECONDS)
+            data = channel.recv(_CHUNK) if is_quick else b""
+            if not data.endswith(b"\n"):
+                data = self.loop.run_until_complete(_exchange(channel, unsent, data))
+            if not data:
+                return
+            unsent = self.answer(Request(*read_line(data)))
+            with suppress(BlockingIOError):
+                unsent = unsent[channel.send(unsent, UNWATCHED) :]
 
     def on_start(self, llm_url: str, embedding_size: int, temporary: str) -> Shape:
         self._llm_url, self._embedding_size = llm_url, embedding_size
@@ -143,17 +159,21 @@ async def _awaited(value: Awaitable[object]) -> object:
     return await value
 
 
-async def _exchange(channel: socket.socket, response: bytes) -> Request | None:
-    """Send the last response, and return the next request."""
+def _has_work(loop: Any) -> bool:
+    return bool(loop._ready or loop._scheduled or asyncio.all_tasks(loop))
+
+
+async def _exchange(channel: socket.socket, unsent: bytes, received: bytes) -> bytes:
+    """Send the rest of the last response. Return the next request, or nothing if none will come."""
     loop = asyncio.get_running_loop()
-    if response:
-        await loop.sock_sendall(channel, response)
-    data = bytearray()
+    if unsent:
+        await loop.sock_sendall(channel, unsent)
+    data = bytearray(received)
     while not data.endswith(b"\n"):
-        if not (chunk := await loop.sock_recv(channel, 1 << 16)):
-            return None
+        if not (chunk := await loop.sock_recv(channel, _CHUNK)):
+            return b""
         data += chunk
-    return Request(*read_line(data))
+    return bytes(data)
 
 
 def _report_faults(loop: asyncio.AbstractEventLoop) -> None:

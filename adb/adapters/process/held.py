@@ -12,7 +12,7 @@ import sys
 import types
 import zlib
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 from importlib import import_module
@@ -25,7 +25,8 @@ from adb.adapters.process.loading import is_library, is_ours
 NEAREST_OBJECTS = 100_000
 MAX_OBJECTS = 20_000_000
 _BYTES_AT_ONCE = 1 << 24
-_PLACES_PER_NEEDLE = 3
+_PLACES_PER_NEEDLE, _MANY_NEEDLES = 3, 30
+_SIGNS_AS_SPACES = bytes(n if bytes([n]).isalnum() else 32 for n in range(256))
 _EXCERPT_BYTES = 2000
 _NUMBERS = {int, float, bool, complex, type(None)}
 # An idle worker's variables still name its last job. What a loop keeps is given as a root.
@@ -66,7 +67,7 @@ def search(
     wanted = dict.fromkeys((each.lower() for each in needles if each), _PLACES_PER_NEEDLE)
     found = []
     for depth, level in enumerate(walk.run(MAX_OBJECTS if everywhere else NEAREST_OBJECTS)):
-        for value, excerpt in _hits(level, wanted):
+        for value, excerpt in _hits(_with_bytes(level), wanted):
             found.append((walk.way_to(value, depth), excerpt))
     return Search(list(dict.fromkeys(found)), walk.is_whole or not everywhere)
 
@@ -82,6 +83,8 @@ class _Walk:
         self._names = {id(value): name for name, value in reversed(roots)}
         self._levels = [list({id(value): value for _, value in roots}.values())]
         self._parents: dict[int, object] = {}
+        # By a type's id, whether its objects are followed.
+        self._followed: dict[int, bool] = {}
         # A function refers to its module's variables, but those are reached only as roots.
         # A lazy module would be loaded by any ordinary look at it.
         spaces = [
@@ -90,20 +93,19 @@ class _Walk:
         self._seen = {*self._names, *map(id, spaces), id(sys.modules)}
 
     def run(self, limit: int) -> Iterator[list[object]]:
-        left = limit
+        seen, parents = self._seen, self._parents
         while level := self._levels[-1]:
             yield level
-            following = []
-            for parent in level:
-                if left < 0:
+            following, is_root = [], len(self._levels) == 1
+            for parent in (each for each in level if type(each) is not str):
+                if len(parents) > limit:
                     self.is_whole = False
                     break
-                for child in self._parts_of(parent, is_root=len(self._levels) == 1):
-                    if type(child) not in _NUMBERS and id(child) not in self._seen:
-                        self._seen.add(id(child))
-                        self._parents[id(child)] = parent
+                for child in self._parts_of(parent, is_root):
+                    if (key := id(child)) not in seen and type(child) not in _NUMBERS:
+                        seen.add(key)
+                        parents[key] = parent
                         following.append(child)
-                        left -= 1
             self._levels.append(following)
 
     def way_to(self, value: object, depth: int) -> str:
@@ -118,10 +120,8 @@ class _Walk:
                 way += _step(parent, child)
         return way
 
-    def _parts_of(self, value: Any, *, is_root: bool) -> Sequence[object]:
+    def _parts_of(self, value: Any, is_root: bool) -> Sequence[object]:
         kind = type(value)
-        if kind is str or kind is bytes:
-            return ()
         if kind is dict:
             return [*value, *gc.get_referents(value)]
         if kind is list or kind is tuple:
@@ -141,14 +141,20 @@ class _Walk:
 
     def _follows(self, value: Any) -> bool:
         kind = type(value)
-        if issubclass(kind, _NOT_FOLLOWED) or _is_harness(getattr(kind, "__module__", "")):
+        if (is_followed := self._followed.get(id(kind))) is None:
+            is_followed = self._followed[id(kind)] = not (
+                issubclass(kind, _NOT_FOLLOWED)
+                or _is_harness(getattr(kind, "__module__", ""))
+                or (issubclass(kind, logging.Logger) and not self._everywhere)
+            )
+        if not is_followed:
             return False
         if kind is types.FunctionType:
             file = value.__code__.co_filename
             return not is_ours(file) and (self._everywhere or not is_library(file))
-        if issubclass(kind, type):
-            return self._everywhere or _is_applications(str(vars(value).get("__module__")))
-        return self._everywhere or not issubclass(kind, logging.Logger)
+        if self._everywhere or not issubclass(kind, type):
+            return True
+        return _is_applications(str(vars(value).get("__module__")))
 
 
 def _is_harness(module: object) -> bool:
@@ -171,13 +177,24 @@ def _as_array(value: object) -> Any:
     return None
 
 
+def _with_bytes(values: Sequence[object]) -> list[object]:
+    """Return those of a type that `_bytes_of` reads. Most objects only lead to others."""
+    readable: list[type] = [str, *_BUFFERS]
+    for module, name in (("numpy", "ndarray"), ("sqlite3", "Connection")):
+        readable += filter(None, [getattr(sys.modules.get(module), name, None)])
+    bases = tuple(readable)
+    kinds = {id(kind): kind for kind in map(type, values)}
+    wanted = {key for key, kind in kinds.items() if issubclass(kind, bases)}
+    return [each for each in values if id(type(each)) in wanted]
+
+
 def _hits(values: Sequence[object], wanted: dict[bytes, int]) -> Iterator[tuple[object, bytes]]:
     """Search many values as one text, in any letter case. Count each hit off in `wanted`."""
     for batch in _batches(values):
         joined = b"\0".join(data for _, data in batch)
         lowered = joined.lower()
         ends = list(accumulate(len(data) + 1 for _, data in batch))
-        for needle in wanted:
+        for needle in _possible(wanted, lowered):
             start = 0
             while wanted[needle] and (at := lowered.find(needle, start)) >= 0:
                 number = bisect_right(ends, at)
@@ -187,6 +204,14 @@ def _hits(values: Sequence[object], wanted: dict[bytes, int]) -> Iterator[tuple[
                 wanted[needle] -= 1
                 first = max(0, within - _EXCERPT_BYTES)
                 yield value, data[first : within + len(needle) + _EXCERPT_BYTES]
+
+
+def _possible(needles: Collection[bytes], data: bytes) -> Iterable[bytes]:
+    """Return those whose inner words are all words of the data, to save a pass for each."""
+    if len(needles) < _MANY_NEEDLES:
+        return needles
+    words = set(data.translate(_SIGNS_AS_SPACES).split())
+    return [n for n in needles if words.issuperset(n.translate(_SIGNS_AS_SPACES).split()[1:-1])]
 
 
 def _batches(values: Sequence[object]) -> Iterator[list[tuple[object, bytes]]]:

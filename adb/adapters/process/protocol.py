@@ -5,10 +5,15 @@ Their side may run in a user's own interpreter, so it imports only the standard 
 
 import base64
 import json
+import socket
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 MAX_BYTES = 64_000_000
+# Each side waits so long for the other before it gives its event loop a turn.
+QUICK_MILLISECONDS = 1
+# The flags of a response, by which the watcher lets it pass. They make no sense for any other send.
+UNWATCHED = int(socket.MSG_DONTROUTE | socket.MSG_WAITALL)
 # What follows a world's user_id in that of its second user.
 SECOND_USER = "-2"
 # Each method, with its arguments.
@@ -109,12 +114,11 @@ class Logged(NamedTuple):
 
 def line(message: tuple[object, ...]) -> bytes:
     """Encode a message, which may hold bytes, and paths that are not UTF-8."""
-    text = json.dumps(message, ensure_ascii=False, default=_wrap_bytes)
-    return text.encode(errors="surrogatepass") + b"\n"
+    return _ENCODER.encode(message).encode(errors="surrogatepass") + b"\n"
 
 
 def read_line(data: bytes | bytearray) -> Any:
-    return json.loads(data, object_hook=_unwrap_bytes)
+    return _DECODER.decode(data.decode(errors="surrogatepass"))
 
 
 def _wrap_bytes(value: bytes) -> dict[str, str]:
@@ -123,6 +127,10 @@ def _wrap_bytes(value: bytes) -> dict[str, str]:
 
 def _unwrap_bytes(value: dict[str, Any]) -> object:
     return base64.b64decode(value[_BYTES]) if _BYTES in value else value
+
+
+_ENCODER = json.JSONEncoder(ensure_ascii=False, default=_wrap_bytes)
+_DECODER = json.JSONDecoder(object_hook=_unwrap_bytes)
 
 
 def encodable(text: str) -> str:

@@ -15,6 +15,8 @@ import sys
 from contextlib import suppress
 from typing import NamedTuple
 
+from adb.adapters.process.protocol import UNWATCHED
+
 # Each call's number on x86-64 and on arm64, which lacks the older ones.
 _NUMBERS = {
     "write": (1, 64),
@@ -119,6 +121,8 @@ def _program(machine: _Machine, conditions: dict[str, tuple[int, int]]) -> bytes
         if name in conditions:
             argument, bits = conditions[name]
             then = [(_LOAD, 0, 0, 16 + 8 * argument), (_IF_ANY_BIT, 0, 1, bits), notify, allow]
+        elif name == "sendto":
+            then = [(_LOAD, 0, 0, 16 + 8 * 3), (_IF_EQUAL, 1, 0, UNWATCHED), notify, allow]
         code += [(_IF_EQUAL, 0, len(then), number), *then]
     return b"".join(struct.pack("HBBI", *each) for each in [*code, allow])
 
