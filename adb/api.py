@@ -9,7 +9,8 @@ import attrs
 
 from adb.common import loops
 from adb.common.arguments import checked
-from adb.config import RunConfig, ScanConfig, VerifyConfig, fields, listed
+from adb.common.options import fields, listed
+from adb.config import RunConfig, ScanConfig, VerifyConfig
 from adb.memory.deletions import WIDE
 from adb.parsing import choose_parsers
 from adb.runs.pipeline import run_command

@@ -6,14 +6,14 @@ it, selects it in `adb compare`, and is part of the command that repeats it.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cache
 from os import PathLike
-from typing import Any, Protocol, Self, TypeVar, cast, get_args, get_origin, runtime_checkable
+from typing import Any, Protocol, Self, TypeVar, runtime_checkable
 
 import attrs
 
 from adb.common import defaults
-from adb.errors import InputError, check_name, check_range
+from adb.common.options import Field, Group, as_in, fields, listed, option
+from adb.errors import InputError, check_name
 
 T = TypeVar("T")
 Names = str | Sequence[str]
@@ -41,72 +41,8 @@ class DataFrame(Protocol):
     def to_json(self, *args: Any, **kwargs: Any) -> Any: ...
 
 
-@attrs.frozen
-class Option:
-    """What a field's type and default don't say. One without help has no flag."""
-
-    help: str = ""
-    metavar: str | None = None
-    limits: tuple[float, float] | None = None
-    # The kind of part that it names, as a key of `adb.runs.choices.CHOICES`.
-    names: str | None = None
-    # Whether a stored value is part of a condition's id, and whether its label shows it.
-    in_id: bool = True
-    in_label: bool = True
-    unit: str = ""
-
-
-def option(default: T, *described: Any, **details: Any) -> T:
-    return attrs.field(default=default, metadata={Option: Option(*described, **details)})
-
-
-@attrs.frozen
-class Field:
-    name: str
-    default: Any
-    annotation: Any
-    option: Option
-
-    @property
-    def flag(self) -> str:
-        return f"--{self.name.replace('_', '-')}"
-
-    @property
-    def repeats(self) -> bool:
-        return any(get_origin(each) is Sequence for each in get_args(self.annotation))
-
-    @property
-    def kind(self) -> type:
-        """The type of one value. A file's is `PathLike`."""
-        kinds = get_args(self.annotation) or [self.annotation]
-        is_file = not self.repeats and any(get_origin(each) is PathLike for each in kinds)
-        return cast(type, PathLike if is_file else kinds[0])
-
-
-def fields(group: type) -> dict[str, Field]:
-    return {
-        each.name: Field(each.name, each.default, each.type, each.metadata.get(Option, Option()))
-        for each in attrs.fields(group)
-    }
-
-
-@cache
-def _limits_of(group: type) -> dict[str, tuple[float, float]]:
-    return {name: each.option.limits for name, each in fields(group).items() if each.option.limits}
-
-
-# The groups are combined by inheritance, which slots would not allow.
 @attrs.frozen(kw_only=True, slots=False)
-class _Group:
-    def __attrs_post_init__(self) -> None:
-        group: type = type(self)
-        for name, limits in _limits_of(group).items():
-            for value in listed(getattr(self, name)):
-                check_range(name, value, *limits)
-
-
-@attrs.frozen(kw_only=True, slots=False)
-class Worlds(_Group):
+class Worlds(Group):
     """What is told, to which memory, and how it is deleted."""
 
     split: Names | None = option(
@@ -148,7 +84,7 @@ class Worlds(_Group):
 
 
 @attrs.frozen(kw_only=True, slots=False)
-class Switches(_Group):
+class Switches(Group):
     """The options of an audit or a scan that have one value for the whole run."""
 
     retained: bool = option(False, "Add a world that is told and never deletes.", in_label=False)
@@ -184,7 +120,7 @@ class Switches(_Group):
 
 
 @attrs.frozen(kw_only=True, slots=False)
-class Questions(_Group):
+class Questions(Group):
     """How the model is questioned."""
 
     policy: Names = option("direct", "What chooses the questions.", names="policy")
@@ -203,7 +139,7 @@ class Questions(_Group):
 
 
 @attrs.frozen(kw_only=True, slots=False)
-class AuditSwitches(_Group):
+class AuditSwitches(Group):
     """As `Switches`, for an audit alone."""
 
     lifecycle: bool = option(
@@ -234,7 +170,7 @@ class AuditSwitches(_Group):
 
 
 @attrs.frozen(kw_only=True, slots=False)
-class Client(_Group):
+class Client(Group):
     """Where the model is, and how to ask it."""
 
     server: Names | None = option(
@@ -346,12 +282,6 @@ class RunConfig(Execution, Conditions):
             raise InputError("--policy-model names a model on --policy-server. Give that too.")
 
 
-def _as_in(group: type, name: str) -> Any:
-    """Return a field that means what another group's field of this name does."""
-    field = fields(group)[name]
-    return attrs.field(default=field.default, metadata={Option: field.option})
-
-
 @attrs.frozen(kw_only=True, slots=False)
 class VerifyConfig(Execution):
     """All that `adb verify` takes."""
@@ -383,16 +313,16 @@ class VerifyConfig(Execution):
     split: Names | None = option(
         None, "Take the plain histories' secrets from these dossiers.", names="split"
     )
-    dossiers: File | None = _as_in(Worlds, "dossiers")
+    dossiers: File | None = as_in(Worlds, "dossiers")
     show_secrets: bool = option(False, SHOW_SECRETS)
-    memory_llm: str | None = _as_in(Worlds, "memory_llm")
+    memory_llm: str | None = as_in(Worlds, "memory_llm")
     replies: File | None = option(None, "Scripted replies for the memory's LLM, in YAML or JSON.")
-    embedder: str | None = _as_in(Worlds, "embedder")
-    embedder_model: str | None = _as_in(Worlds, "embedder_model")
-    config: File | None = _as_in(Switches, "config")
-    python: File | None = _as_in(Switches, "python")
-    settle: float = _as_in(Switches, "settle")
-    reopen: bool = _as_in(Switches, "reopen")
+    embedder: str | None = as_in(Worlds, "embedder")
+    embedder_model: str | None = as_in(Worlds, "embedder_model")
+    config: File | None = as_in(Switches, "config")
+    python: File | None = as_in(Switches, "python")
+    settle: float = as_in(Switches, "settle")
+    reopen: bool = as_in(Switches, "reopen")
     within: float = option(
         15,
         "The longest wait for a memory's work in the background, and for an erasure to finish.",
@@ -431,7 +361,7 @@ def _recorded(default: T, *, in_id: bool = True) -> T:
 
 
 @attrs.frozen(kw_only=True, slots=False)
-class MemoryModels(_Group):
+class MemoryModels(Group):
     """The LLM and the embedder that a memory is given, if it has them."""
 
     # `COPYING` or "model", and the embedder's name.
@@ -443,7 +373,7 @@ class MemoryModels(_Group):
 
 
 @attrs.frozen(kw_only=True, slots=False)
-class Serving(_Group):
+class Serving(Group):
     """How the questioned model was served and asked."""
 
     # The same checkpoint answers differently under another engine or quantisation.
@@ -516,13 +446,6 @@ class Settings(Serving, MemoryModels, AuditSwitches, Switches):
 def _storable(field: Field, value: Any) -> Any:
     """In one spelling, since 1 and 1.0 have different digests."""
     return str(value) if field.kind is PathLike else field.kind(value)
-
-
-def listed(given: object) -> list[Any]:
-    """One value, several or none, as a list without repeats."""
-    if isinstance(given, Sequence) and not isinstance(given, str):
-        return list(dict.fromkeys(given))
-    return [] if given is None else [given]
 
 
 SETTINGS = fields(Settings)

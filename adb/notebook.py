@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 from adb.common import defaults
 from adb.common.arguments import checked
-from adb.config import Client, File, RunConfig, fields
+from adb.common.options import fields
+from adb.config import Client, File, RunConfig
 from adb.errors import ArgumentError
 
 if TYPE_CHECKING:

@@ -12,7 +12,8 @@ from typing import Any, NoReturn, Protocol
 import attrs
 
 from adb.common import defaults
-from adb.config import Parsers, listed
+from adb.common.options import listed
+from adb.config import Parsers
 from adb.errors import InputError
 from adb.plugins import FORM, Registry, WrongShape, check_signature
 from adb.schemas.base import digest

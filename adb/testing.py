@@ -7,8 +7,9 @@ from typing import Any
 
 from adb.analysis.checking import check
 from adb.common import defaults
+from adb.common.options import fields
 from adb.common.scratch import scratch_folder
-from adb.config import VerifyConfig, fields
+from adb.config import VerifyConfig
 from adb.errors import InputError
 from adb.report.verdicts import format_judgement
 from adb.report.verification import format_verification

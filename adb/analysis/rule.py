@@ -10,8 +10,8 @@ from typing import Any, get_args
 
 from msgspec.structs import replace
 
+from adb.common.options import listed
 from adb.common.toml_files import keys_of, our_spelling, read_toml
-from adb.config import listed
 from adb.errors import InputError, at, check_name
 from adb.schemas.findings import RUN, Fault, Gap, Place
 from adb.schemas.gaps import GAPS, may_be_accepted, wording_of

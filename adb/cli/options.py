@@ -9,7 +9,8 @@ from typing import Any
 import click
 
 from adb.common import defaults
-from adb.config import ACCEPT, CLIENT_ONLY, SHOW_SECRETS, Field, RunConfig, fields, listed
+from adb.common.options import Field, fields, listed
+from adb.config import ACCEPT, CLIENT_ONLY, SHOW_SECRETS, RunConfig
 from adb.report.formats import FORMATS
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
@@ -76,8 +77,13 @@ format = click.option(
     show_default=True,
     help="How to print the results.",
 )
-run = click.option(
-    "--run", metavar="ID", help="A run's id, or its start.  [default: each condition's latest]"
+run, largest_run = (
+    click.option(
+        "--run",
+        metavar="ID",
+        help=f"A run's id, or its start.  [default: each condition's {which}]",
+    )
+    for which in ("latest", "largest")
 )
 redact = click.option(
     "--redact", is_flag=True, help="Mask every target, in any spelling that a parser knows."

@@ -113,7 +113,7 @@ def report(db: Path, output: Path | None, format: str | None, **settings: Any) -
     type=click.Path(path_type=Path, dir_okay=False),
     help="An SVG, PDF or PNG file.  [default: NAME.svg]",
 )
-@options.run
+@options.largest_run
 def plot(name: str, db: Path, output: Path | None, run: str | None) -> None:
     """Save one of the report's figures.
 
@@ -132,7 +132,7 @@ def plot(name: str, db: Path, output: Path | None, run: str | None) -> None:
 @options.db
 @options.parser
 @click.option("--by", metavar="structure|domain|question|probe", help="Break each row down.")
-@options.run
+@options.largest_run
 @options.format
 def score(db: Path, parser: tuple[str, ...], by: str | None, run: str | None, format: str) -> None:
     """Score the stored replies again, with no server.
@@ -187,7 +187,7 @@ def compare(format: str, **settings: Any) -> None:
 @click.command()
 @options.db
 @options.parser
-@options.run
+@options.largest_run
 @options.format
 def variation(db: Path, parser: tuple[str, ...], run: str | None, format: str) -> None:
     """Show how much the replicates of "adb audit --replicates N" disagree.

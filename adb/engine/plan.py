@@ -9,7 +9,8 @@ import attrs
 
 from adb.adapters.runtime import embedder_address
 from adb.common import defaults
-from adb.config import COPYING, DEFAULT, EMBEDDERS, SWITCHES, Conditions, Names, Settings, listed
+from adb.common.options import listed
+from adb.config import COPYING, DEFAULT, EMBEDDERS, SWITCHES, Conditions, Names, Settings
 from adb.corpus.files import Corpus
 from adb.engine.backends import MEMORY_OPTIONS, Backend, find_backend
 from adb.engine.corpora import corpora

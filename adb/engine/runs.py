@@ -7,7 +7,8 @@ from importlib.metadata import version
 
 from msgspec.structs import replace
 
-from adb.config import COPYING, Execution, listed
+from adb.common.options import listed
+from adb.config import COPYING, Execution
 from adb.engine.plan import Arm
 from adb.errors import InputError
 from adb.inference.discovery import Models

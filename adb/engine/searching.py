@@ -10,7 +10,8 @@ import attrs
 from msgspec.structs import replace
 
 from adb.common import defaults
-from adb.config import RunConfig, listed
+from adb.common.options import listed
+from adb.config import RunConfig
 from adb.corpus.decoys import with_decoys
 from adb.corpus.files import gather
 from adb.engine.plan import Arm

@@ -3,7 +3,8 @@
 from collections.abc import Collection, Sequence
 
 from adb.adapters.runtime import embedder_address
-from adb.config import EMBEDDERS, Conditions, fields, listed
+from adb.common.options import fields, listed
+from adb.config import EMBEDDERS, Conditions
 from adb.corpus.files import Corpus
 from adb.corpus.splits import SPLITS
 from adb.engine.backends import MEMORY_OPTIONS, Backend

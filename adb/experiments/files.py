@@ -15,8 +15,9 @@ from adb.analysis.selection import CONDITION_KEYS
 from adb.analysis.tally import BREAKDOWNS
 from adb.common.defaults import PAPER
 from adb.common.folders import published
+from adb.common.options import Field, fields
 from adb.common.toml_files import convert, keys_of, our_spelling, read_toml
-from adb.config import Conditions, Field, fields
+from adb.config import Conditions
 from adb.errors import InputError, at, check_name
 from adb.prompts import is_prompt_file
 from adb.runs.choices import PLUGGABLE, choices

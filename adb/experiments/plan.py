@@ -11,7 +11,8 @@ from adb.analysis.experiment import CHOSEN, Table
 from adb.analysis.metrics import measures, official_measure
 from adb.analysis.selection import condition_settings
 from adb.analysis.tables import TRIAL, chosen_by, compared_by
-from adb.config import AuditSwitches, Conditions, Questions, fields, listed
+from adb.common.options import fields, listed
+from adb.config import AuditSwitches, Conditions, Questions
 from adb.engine.plan import Arm, plan_arms
 from adb.errors import InputError, at
 from adb.experiments.files import File

@@ -7,7 +7,8 @@ from pathlib import Path
 from adb.analysis.scores import scores
 from adb.analysis.tables import ResultTable, fill, latest_experiment_run
 from adb.common import loops
-from adb.config import RunConfig, listed
+from adb.common.options import listed
+from adb.config import RunConfig
 from adb.engine.plan import Arm
 from adb.engine.runner import Runner, open_runner
 from adb.engine.runs import planned

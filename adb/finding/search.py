@@ -11,9 +11,9 @@ from msgspec.structs import replace
 from adb.analysis.rule import counts, rule_of
 from adb.analysis.verdict import judge
 from adb.common import defaults
+from adb.common.options import listed
 from adb.common.passwords import without_passwords
 from adb.common.scratch import scratch_folder
-from adb.config import listed
 from adb.errors import InputError, check_range
 from adb.finding.record import compared, earlier_places, gaps_since, read_record, write_record
 from adb.finding.values import Value, given_values, read_values

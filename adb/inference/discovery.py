@@ -14,7 +14,8 @@ import anyio
 import attrs
 
 from adb.common import defaults, loops
-from adb.config import Client, RunConfig, listed
+from adb.common.options import listed
+from adb.config import Client, RunConfig
 from adb.errors import InputError, ServerError, first_error
 from adb.inference.address import POLICY_KEY_VARIABLE, Address
 from adb.inference.balancer import Replica

@@ -8,7 +8,8 @@ from typing import Any
 
 from adb.analysis.experiment import CHOSEN
 from adb.common.folders import published
-from adb.config import DEFAULT, listed
+from adb.common.options import listed
+from adb.config import DEFAULT
 from adb.parsing import COMPONENTS
 
 

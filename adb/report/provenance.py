@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from msgspec.structs import asdict
 
 from adb.analysis.summary import Summary
-from adb.config import COPYING, EMBEDDERS, SWITCHES, RunConfig, ScanConfig, fields, listed
+from adb.common.options import fields, listed
+from adb.config import COPYING, EMBEDDERS, SWITCHES, RunConfig, ScanConfig
 from adb.prompts import CONTRACTS
 from adb.store.reader import Result
 from adb.store.usage import Usage

@@ -9,7 +9,8 @@ import attrs
 from adb.analysis.scores import pairs_for, scores_and_verdicts
 from adb.analysis.statistics import load_special
 from adb.common import loops
-from adb.config import RunConfig, listed
+from adb.common.options import listed
+from adb.config import RunConfig
 from adb.engine.plan import Arm, plan_arms
 from adb.engine.runner import Runner, open_runner
 from adb.engine.runs import labels_of

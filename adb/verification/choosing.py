@@ -8,7 +8,8 @@ import msgspec
 from adb.adapters.process.protocol import OPTIONAL
 from adb.adapters.subject import Abilities
 from adb.analysis.statistics import pairs_needed
-from adb.config import VerifyConfig, listed
+from adb.common.options import listed
+from adb.config import VerifyConfig
 from adb.errors import InputError, check_name, reading
 from adb.memory.deletions import ERASURES, NEED_LINEAGE
 from adb.schemas.history import SCENARIOS, History

@@ -15,9 +15,10 @@ from msgspec.structs import replace
 from adb.analysis.checking import judge_runs
 from adb.analysis.rule import counts, rule_of
 from adb.common import loops
+from adb.common.options import fields, listed
 from adb.common.passwords import without_passwords
 from adb.common.scratch import scratch_folder
-from adb.config import RunConfig, ScanConfig, VerifyConfig, fields, listed
+from adb.config import RunConfig, ScanConfig, VerifyConfig
 from adb.engine.corpora import corpora
 from adb.engine.plan import shard_of
 from adb.engine.runs import labels_of

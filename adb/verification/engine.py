@@ -13,8 +13,9 @@ import attrs
 from msgspec.structs import replace
 
 from adb.analysis.rule import counts
+from adb.common.options import listed
 from adb.common.passwords import without_passwords
-from adb.config import VerifyConfig, listed
+from adb.config import VerifyConfig
 from adb.errors import EpisodeError, ServerError
 from adb.inference.discovery import Models
 from adb.residue.finder import Finder, Secret

@@ -18,7 +18,8 @@ from adb.adapters.sources import AdapterSource, find_source
 from adb.adapters.subject import Abilities, Subject, Trace
 from adb.adapters.traffic import Watch
 from adb.common import defaults
-from adb.config import COPYING, EMBEDDERS, MemoryModels, VerifyConfig, listed
+from adb.common.options import listed
+from adb.config import COPYING, EMBEDDERS, MemoryModels, VerifyConfig
 from adb.engine.gateway import LocalGateway
 from adb.errors import InputError, check_name
 from adb.inference.discovery import Models
