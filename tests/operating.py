@@ -88,6 +88,13 @@ class IndexingForGood(Indexing):
     delete = Notes.delete
 
 
+class ErasingPastItsIndex(Indexing, Clearing):
+    """Only the two further erasures miss it."""
+
+    operations = Indexing.operations | Clearing.operations | {"discard_reply": {"erases": "record"}}
+    discard_reply = Notes.delete
+
+
 class IndexingLosesAll(Indexing):
     def rebuild_index(self):
         self.keep({})

@@ -94,6 +94,14 @@ def test_a_failure_says_if_there_was_no_time_to_shrink_it(monkeypatch):
     assert "fewer steps may fail too" in verify("IndexingForGood", *GENERATED, status=1)
 
 
+def test_unshrunk_failures_in_one_place_are_one_entry(monkeypatch):
+    monkeypatch.setattr(Shrinker, "_has_time", False)
+    screen = verify("ErasingPastItsIndex", *GENERATED, status=1)
+    assert len(saved()) == 1
+    [erasures] = re.findall(r"all fail so: (.*)\.", screen)
+    assert set(erasures.split(", ")) == {"clear_workspace", "discard_reply"}
+
+
 def test_an_operation_that_raises_is_never_clean():
     screen = verify("Raising", *GENERATED, status=3)
     assert "the index is down" in screen

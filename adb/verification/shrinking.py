@@ -61,6 +61,16 @@ class _Cause:
     holder: str | None
     explained: list[Seen] = attrs.Factory(list)
 
+    def repeats(self, earlier: "_Cause") -> bool:
+        """Whether it has the same steps or, if time ran out first, shows no new place."""
+        if _outline(self.failure) == _outline(earlier.failure):
+            return True
+        is_alike = (self.erasure, self.holder) == (earlier.erasure, earlier.holder)
+        if self.failure.is_shrunk or (earlier.failure.is_shrunk and not is_alike):
+            return False
+        known = {(each.place, each.is_live) for each in earlier.signs}
+        return all((each.place, each.is_live) in known for each in _signs(self.failure))
+
 
 class Shrinker:
     def __init__(
@@ -84,8 +94,7 @@ class Shrinker:
         left, causes = sorted(faults, key=self._simplicity), list[_Cause]()
         while left:
             cause = await self._cause_of(left)
-            same = (each for each in causes if _outline(each.failure) == _outline(cause.failure))
-            if earlier := next(same, None):
+            if earlier := next(filter(cause.repeats, causes), None):
                 earlier.signs |= cause.signs
                 new = [f for f in cause.failure.faults if Sign.of(f) not in _signs(earlier.failure)]
                 earlier.failure = replace(earlier.failure, faults=(*earlier.failure.faults, *new))
