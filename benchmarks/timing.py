@@ -92,7 +92,7 @@ def generate(size):
     return f"{size}.jsonl"
 
 
-def change(query):
+def change(query, adb=ADB):
     """In a process of its own, since a child's peak memory starts at its parent's."""
     program = """
 import pathlib, sys
@@ -100,12 +100,12 @@ from adb.store.connection import connect
 with connect(pathlib.Path("adb.duckdb"), write=True) as connection:
     connection.execute(sys.argv[1])
 """
-    timed(sys.executable, "-c", program, query)
+    timed(*adb[: adb.index("-m")], "-c", program, query)
 
 
-def multiply(dossiers, copies):
+def multiply(dossiers, copies, adb=ADB):
     """Make each stored condition so many times as large, by copies under new ids."""
-    change(f"""
+    query = f"""
 INSERT INTO _dossiers
 SELECT d.* REPLACE (position + n * {dossiers} AS position, n || '-' || id AS id)
 FROM range(1, {copies}) copies(n), _dossiers d ORDER BY n, position;
@@ -116,4 +116,5 @@ INSERT INTO _transcripts SELECT t.* REPLACE (
     [struct_update(turn, call_id := n || '-' || turn.call_id) FOR turn IN turns] AS turns
 ) FROM range(1, {copies}) copies(n), _transcripts t;
 UPDATE _runs SET conditions = [struct_update(c, pairs := {dossiers * copies}) FOR c IN conditions];
-""")
+"""
+    change(query, adb)
