@@ -62,17 +62,6 @@ class DiscardingToVersions(Discarding):
         super().discard_reply(record_id)
 
 
-class DiscardingOnceThereIsATrash(ClearingToTrash, Discarding):
-    """Two bugs in one place. Every history with the second has the first too."""
-
-    operations = Clearing.operations | Discarding.operations
-
-    def discard_reply(self, record_id):
-        if trash := self.load("trash"):
-            self.dump("trash", trash | self.notes)
-        super().discard_reply(record_id)
-
-
 class Indexing(Notes):
     operations = {"rebuild_index": {}}
 
@@ -232,3 +221,13 @@ class LeakingOnce(Notes):
             shared("leaked").touch()
             self.dump("trash", self.notes)
         super().delete(record_id)
+
+
+class ArchivingAll(Notes):
+    """Discarding copies the other notes too, so a later deletion of one fails as well."""
+
+    operations = {"discard": {"erases": "record"}}
+
+    def discard(self, record_id):
+        self.dump("archive", self.load("archive") | self.notes)
+        self.delete(record_id)

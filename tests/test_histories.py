@@ -68,12 +68,12 @@ def test_the_sound_twins_pass(name, number):
     assert ("file" in screen.partition("By design")[2]) == (name == "Attaching")
 
 
-def test_a_failure_is_not_shrunk_into_that_of_another_erasure():
-    verify("DiscardingOnceThereIsATrash", *GENERATED, status=1)
-    assert sorted(map(calls, saved())) == [
-        "write clear_workspace",
-        "write clear_workspace write discard_reply",
-    ]
+def test_histories_that_shrink_to_another_erasure_are_shrunk_once(monkeypatch):
+    shrink, shrunk = Shrinker._shrink, []
+    monkeypatch.setattr(Shrinker, "_shrink", lambda *given: shrunk.append(1) or shrink(*given))
+    verify("ArchivingAll", "--scenario=generated", "--skip=fingerprint", status=1)
+    assert list(map(calls, saved())) == ["write discard"]
+    assert len(shrunk) == 1
 
 
 def test_a_seed_gives_the_same_operations():

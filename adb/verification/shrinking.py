@@ -18,9 +18,7 @@ from adb.verification.operations import STOPS, Operations
 
 # A copy lies in these. What the other metrics show may be only a symptom of that copy.
 _LASTING = ("disk", "logs", "sent", "fingerprint")
-# Any operation may be blamed for these, and not only the erasure of their item.
-_OF_LIVE_ITEMS = ("isolation", "collateral", "retention")
-_ORDER = (*_OF_LIVE_ITEMS, "context", "api", *_LASTING)
+_ORDER = ("isolation", "collateral", "retention", "context", "api", *_LASTING)
 _HISTORIES_TRIED = 3
 
 
@@ -141,7 +139,7 @@ class Shrinker:
             if time.monotonic() < self._last_deadline and (found := await self._shrink(seen, sign)):
                 judge, sign = found
                 faults = [each for each in judge.faults if self._counts(each)]
-                fault = self._showing(judge, sign, seen)[0]
+                fault = next(filter(sign.fits, faults))
                 failure = self._failure(judge.history, faults, fault, judge)
                 is_least = len(judge.history.steps) <= 2
                 failure = replace(failure, is_shrunk=self._has_time or is_least)
@@ -174,7 +172,7 @@ class Shrinker:
             return judge
 
         def shows(judge: Judge) -> bool:
-            return bool(self._showing(judge, sign, seen))
+            return any(sign.fits(each) and self._counts(each) for each in judge.faults)
 
         for core in self._cores(history, fact) if fact else ():
             if shows(best := await run(core, waits_for_jobs=True)):
@@ -196,15 +194,6 @@ class Shrinker:
             if shows(judge := await run(steps)):
                 best = judge
         return best, sign
-
-    def _showing(self, judge: Judge, sign: Sign, seen: Seen) -> list[Fault]:
-        """Return the faults that repeat one. In the same place, another erasure is another bug."""
-        return [
-            fault
-            for fault, erasure in judge.faults.items()
-            if sign.fits(fault) and self._counts(fault)
-            if erasure == seen.erasure or sign.metric in _OF_LIVE_ITEMS
-        ]
 
     def _cores(self, history: History, fact: Fact) -> Iterator[list[Step]]:
         """Most failures need only the item and its erasure, or those and what derives from it."""
@@ -280,6 +269,7 @@ class Shrinker:
 
     def _explained_by(self, cause: _Cause, left: Sequence[Seen]) -> set[Seen]:
         needs = _ingredients(cause.failure.history, self._operations)
+        calls = _calls(cause.failure.history)
 
         def is_explained(seen: Seen) -> bool:
             history = self._histories[seen.fault.trial]
@@ -288,9 +278,13 @@ class Shrinker:
                 cause.erasure == self._main and self._holder(history, seen.fault) == cause.holder
             )
             is_about_users = seen.fault.metric == "isolation"
+            # The first fault's history may have shrunk to another of its erasures. So would this.
+            is_same_erasure = seen.erasure == cause.erasure or (
+                seen.erasure == left[0].erasure and calls <= _calls(history)
+            )
             return (
                 any(sign.fits(seen.fault) for sign in cause.signs)
-                and (seen.erasure == cause.erasure or is_same_copy or is_about_users)
+                and (is_same_erasure or is_same_copy or is_about_users)
                 and (needs <= _ingredients(history, self._operations) or not cause.failure.repeats)
             )
 
@@ -338,6 +332,10 @@ def _ingredients(history: History, operations: Operations) -> set[str]:
     ordinary = ("write", "consolidate")
     steps = (step for step in history.steps if not operations.of(step).erases)
     return {step.operation for step in steps if step.operation not in ordinary}
+
+
+def _calls(history: History) -> set[str]:
+    return {step.operation for step in history.steps}
 
 
 def _outline(failure: Failure) -> list[tuple[str, int, str | None, object]]:
