@@ -145,6 +145,20 @@ def test_no_value_is_shown_or_written_unless_that_is_asked_for():
     assert EMAIL in run(*FIND, "--show-values", status=1).stdout
 
 
+def test_a_passing_report_says_which_values_had_a_control():
+    Path("data/a.txt").write_text(EMAIL)
+    run(*FIND, "--record=before.json", status=1)
+    Path("data/a.txt").write_text("Gone.")
+    run(*FIND, "--report=alone.html")
+    assert "2 of 2 values: no earlier search saw them" in Path("alone.html").read_text("utf-8")
+    run(*FIND, "--before=before.json", "--report=after.html", "--db=adb.duckdb", status=3)
+    page = Path("after.html").read_text("utf-8")
+    assert "showed a secret before its erasure: data, a.txt." in page
+    assert "1 of 2 values: no earlier search saw them" in page
+    assert re.search(r"\d+ bytes \(1 file\) in all", page)
+    assert "histories" not in page + run("check", status=3).output
+
+
 def test_a_later_search_says_what_was_cleared_what_was_not_and_what_is_new():
     for name, text in {"a": EMAIL, "b": EMAIL, "c": PHONE}.items():
         Path("data", name).write_text(text)

@@ -22,7 +22,7 @@ from adb.residue.sources import Source, SourceContext, SourceError, find_sources
 from adb.schemas.base import digest
 from adb.schemas.find import FindResult, StoreRead, ValuePlace, ValueResult
 from adb.schemas.findings import Covered, Fault, Gap, Match, Outcome, Place
-from adb.schemas.history import Trial, identity_of
+from adb.schemas.history import Coverage, Trial, identity_of
 from adb.schemas.judgement import Rule
 from adb.schemas.residue import Form
 from adb.schemas.run import Store, TrialPlan
@@ -105,7 +105,7 @@ def find(
 
         write_junit(judgement, Path(junit))
     if db or report:
-        _store(db, report, outcome, rule, sources)
+        _store(db, report, _trial_of(outcome, results), rule, sources)
     if show_values:
         results = [
             replace(each, text=value.text) for each, value in zip(results, wanted, strict=True)
@@ -202,20 +202,39 @@ def _fault(match: Match) -> Fault:
     return Fault("disk", match.secret, match.secret, match.place, match.form)
 
 
+def _trial_of(outcome: Outcome, results: Sequence[ValueResult]) -> Trial:
+    """Its controls are the places that held a value in the record of `--before`."""
+    places = (each for value in results for each in value.places)
+    held = (each.place for each in places if each.change not in ("found", "new"))
+    controls = tuple(dict.fromkeys(replace(each, part="").folded().name for each in held))
+    not_tested = []
+    if unseen := sum(value.status in ("not found", "never seen") for value in results):
+        not_tested.append(
+            f"{unseen:,} of {len(results):,} values: no earlier search saw them, so they are not "
+            "shown to be erased. Search before and after: --record, then --before."
+        )
+    coverage = Coverage(NAME, controls=controls)
+    return Trial(NAME, (outcome,), coverage=coverage, not_tested=tuple(not_tested))
+
+
 def _store(
-    db: File | None, report: File | None, outcome: Outcome, rule: Rule, sources: Sequence[Source]
+    db: File | None, report: File | None, trial: Trial, rule: Rule, sources: Sequence[Source]
 ) -> None:
     """Store the run and write its report, which is made from a database."""
     from adb.report import document
+    from adb.report.find import amount_text
     from adb.store.trials import open_run
 
-    stores = [Store(each.name, each.version, tuple(each.searched), (), False) for each in sources]
+    stores = []
+    for each in sources:
+        searched = (*each.searched, f"{amount_text(each.amount)} in all") if each.searched else ()
+        stores.append(Store(each.name, each.version, searched, (), False))
     scope = digest(sorted(each.name for each in sources))[:12]
     plan = TrialPlan(NAME, {NAME: ""}, scope=scope)
     with scratch_folder() as folder:
         path = Path(db) if db else folder / "find.duckdb"
         with open_run(path, plan, rule, digest=scope, stores=stores) as run:
-            run.add(Trial(NAME, (outcome,)))
+            run.add(trial)
             run.finish()
         if report:
             document.save_report(document.report(path, run=run.id), Path(report), private=False)

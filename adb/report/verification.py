@@ -65,7 +65,7 @@ def grounds(memory: str, judgement: Judgement) -> Iterator[str]:
         if metrics := [each for each in own if each not in said]:
             said += metrics
             yield f"{lead}: {', '.join(metrics)}."
-    if parts := [each for each in judgement.coverage if each.memory == memory]:
+    if parts := [each for each in judgement.coverage if each.memory == memory and each.histories]:
         histories, steps = sum(e.histories for e in parts), sum(e.steps for e in parts)
         operations = dict.fromkeys(name for each in parts for name in each.operations)
         pairs = {pair for each in parts for pair in each.pairs}

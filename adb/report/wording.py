@@ -68,7 +68,7 @@ def situation(scenario: str) -> str:
 
 
 def deletion_words(deletion: str) -> str:
-    return _DELETIONS.get(deletion, f"the deletion {deletion}")
+    return _DELETIONS.get(deletion, f"the operation {deletion}")
 
 
 def capital(text: str) -> str:

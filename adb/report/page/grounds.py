@@ -45,7 +45,7 @@ def rests_on(system: System) -> dict[str, list[str]]:
         "Tested for": [] if is_search else [_joined(heading(m) for m in measured if m != RUN)],
         "Searched": [files and f"{which}: {files}.", *stores],
         "Controls": [controls and f"These showed a secret before its erasure: {controls}."],
-        "Operations": [line for each in coverage for line in _tried(each)],
+        "Operations": [line for each in coverage if each.histories for line in _tried(each)],
         "Bound": [card.bound and f"{card.title}. {card.bound}" for card in cards(system)],
         "Exceptions": [each for each in circumstances(judgement) if each not in judgement.unused],
         "Set-up": setup_notes(each.condition for each in system.results)[-1:],
@@ -80,6 +80,7 @@ def _unchecked(system: System) -> Iterator[tuple[str, str]]:
     first, judgement = system.results[0], system.judgement
     if first.is_search:
         yield "Other stores", "only those that are named below were searched"
+        yield from (("No control", said) for said in judgement.not_tested)
     else:
         yield from _not_run(system)
     stores = [store for run in system.runs for store in run.stores]
@@ -134,7 +135,9 @@ def _gaps(system: System) -> Iterator[str]:
 def how_to_check(system: System) -> list[str]:
     """Say it for whoever runs the test, and so in its own terms."""
     absent = (each for each in system.judgement.findings if each.status == "not measured")
-    said = [*(f"{each.metric}: {each.reason}" for each in absent), *system.judgement.not_tested]
+    said = [f"{each.metric}: {each.reason}" for each in absent]
+    if not system.results[0].is_search:
+        said += system.judgement.not_tested
     return [*dict.fromkeys(said), "--search STORE adds a server, a folder or a backup."]
 
 
