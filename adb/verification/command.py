@@ -36,6 +36,7 @@ from adb.store.trials import TrialRun, open_run
 from adb.verification.choosing import read_history
 from adb.verification.engine import Event, Job, Planned, Ran, open_engine
 from adb.verification.judging import without_ids
+from adb.verification.shrinking import rank_of
 from adb.verification.subjects import Target, find_target, stores_of
 
 log = logging.getLogger(__name__)
@@ -208,7 +209,9 @@ class _Recorder:
             memory, erasure = outcome.condition["memory"], outcome.condition["deletion"]
             if faults and (memory, erasure) not in self._said:
                 self._said.add((memory, erasure))
-                log.info("Failed: %s, in %s (%s).", erasure, faults[0].metric, trial.id)
+                log.info(
+                    "Failed: %s, in %s (%s).", erasure, min(faults, key=rank_of).metric, trial.id
+                )
 
     def _saved(self, failures: Sequence[Failure]) -> Iterator[Failure]:
         """Write each failure's history, and give it the command that runs that."""

@@ -113,7 +113,7 @@ class Shrinker:
 
     def as_it_ran(self, judge: Judge) -> list[Failure]:
         """Return the failure of a replayed history, which has been shrunk already."""
-        faults = sorted(filter(self._counts, judge.faults), key=_rank)
+        faults = sorted(filter(self._counts, judge.faults), key=rank_of)
         return [self._failure(judge.history, faults, faults[0], judge)] if faults else []
 
     @property
@@ -122,7 +122,7 @@ class Shrinker:
 
     def _simplicity(self, seen: Seen) -> tuple[int, ...]:
         """The plainest history comes first, and in it the fault that users would see."""
-        history, rank = self._histories[seen.fault.trial], _rank(seen.fault)
+        history, rank = self._histories[seen.fault.trial], rank_of(seen.fault)
         is_main, is_plain = seen.erasure == self._main, history.scenario == "plain"
         is_live = seen.fault.place.kind in LIVE
         # One run of a crowd could use up the time for all the others.
@@ -311,7 +311,8 @@ class Shrinker:
         return next(facts, None)
 
 
-def _rank(fault: Fault) -> int:
+def rank_of(fault: Fault) -> int:
+    """Those that users would notice come first."""
     return _ORDER.index(fault.metric) if fault.metric in _ORDER else len(_ORDER)
 
 
