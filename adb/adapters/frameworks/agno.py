@@ -117,6 +117,7 @@ class Agno:
             if any(each.role == "user" for each in session.get_messages()):
                 self._agent.session_summary_manager.create_session_summary(session)
             self._db.upsert_session(session)
+        self._sessions()  # Its cache keeps a run as it was, until the session is read again.
         scrub_file(self._db.db_file)
         self._agent.session_summary_manager.summary = None  # The last that it wrote.
         # SQLAlchemy caches each statement with the values that it was first run with.
