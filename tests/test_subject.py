@@ -108,11 +108,10 @@ async def test_logging_is_seen_at_every_level_and_its_own_handlers_get_no_more()
     async with hosted("Logs") as subject:
         await subject.call("ann", "write", "r1", SECRET)
         logs = [each for each in await subject.news() if holding([each.blob])]
-        assert {(each.blob.place, each.blob.part, each.is_dormant) for each in logs} == {
-            ("logger apart", "DEBUG", False),
-            ("logger memory", "INFO", False),
-            ("logger client", "DEBUG", True),
-            ("standard output", "", False),
+        assert {(each.blob.place, each.blob.part) for each in logs} == {
+            ("logger apart", "DEBUG"),
+            ("logger memory", "INFO"),
+            ("standard output", ""),
         }
         assert await subject.call("ann", "recall", "?") == ["an error\n"]
         assert not holding(each.blob for each in await subject.news())

@@ -26,8 +26,6 @@ class Abilities(NamedTuple):
 class Trace(NamedTuple):
     layer: str
     blob: Blob | Unread
-    # An installed library's log record, which is emitted only if someone debugs that library.
-    is_dormant: bool = False
 
 
 class Subject(Protocol):

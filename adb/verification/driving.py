@@ -90,6 +90,7 @@ class Driver:
         return steps[self.model.steps] if self.model.steps < len(steps) else None
 
     async def call(self, user: int, method: str, /, *arguments: Any, **keywords: Any) -> Any:
+        await self._bench.looker.keep_up()
         return await self._bench.subject.call(
             self.accounts[user].id, method, *arguments, **keywords
         )

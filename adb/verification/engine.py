@@ -41,8 +41,8 @@ from adb.verification.subjects import Opened, Target, model_settings, open_targe
 
 log = logging.getLogger(__name__)
 
-# Shrinking gets at least this, and as long as the histories took: a third, if they were cut short.
-_SECONDS_TO_SHRINK = 60
+# Within these, shrinking gets as long as the histories took: a third, if they were cut short.
+_LEAST_SECONDS_TO_SHRINK, _MOST_SECONDS_TO_SHRINK = 60, 600
 # How long all of an application's histories may be expected to take, once one has failed.
 SECONDS_ONCE_FAILED = 120
 # After so many histories in a row have met an error, the memory is taken to be down.
@@ -194,7 +194,8 @@ class Engine:
                 gaps.append(Gap("stopped-early"))
                 break
         outcomes, failures = await self._fingerprint(is_cut_short=bool(gaps))
-        seconds_to_shrink = max((time.monotonic() - began) / (3 if gaps else 1), _SECONDS_TO_SHRINK)
+        share = (time.monotonic() - began) / (3 if gaps else 1)
+        seconds_to_shrink = min(max(share, _LEAST_SECONDS_TO_SHRINK), _MOST_SECONDS_TO_SHRINK)
         await self._runner.finish()
         late = self._tally.late_outcomes()
         gaps += await self._tally.gaps(has_storage=not self._job.target.is_reference)

@@ -23,6 +23,7 @@ _BRIEF_SECONDS = 0.05
 # A memory that has been at work for so many times `within` is taken never to go quiet.
 _WAITS_BEFORE_GIVING_UP = 4
 _MOST_FILES_NAMED = 100
+_SECONDS_BETWEEN_READS = 0.1
 
 
 class Looker:
@@ -47,6 +48,8 @@ class Looker:
         self.files: dict[str, None] = {}
         self._subject = subject
         self._skip = skip
+        self._unreported: list[Match] = []
+        self._news_read_at = time.monotonic()
 
     def shown(self, layer: str, items: Sequence[tuple[str, str]]) -> list[Match]:
         """Search what one call gave a user."""
@@ -56,12 +59,20 @@ class Looker:
 
     async def news(self) -> list[Match]:
         """Search what the memory has sent or printed since this was last called."""
+        found, self._unreported = self._unreported + await self._search_news(), []
+        return found
+
+    async def keep_up(self) -> None:
+        """Search the news now and then between looks, so that a long step piles none up."""
+        if time.monotonic() - self._news_read_at > _SECONDS_BETWEEN_READS:
+            self._unreported += await self._search_news()
+
+    async def _search_news(self) -> list[Match]:
+        self._news_read_at = time.monotonic()
         blobs: dict[str, list[Blob | Unread]] = defaultdict(list)
         for place, text in self._subject.requests.drain():
             blobs["prompts"].append(Blob("call", place, text.encode(errors="replace")))
-        for layer, blob, is_dormant in await self._subject.news():
-            if is_dormant:
-                continue
+        for layer, blob in await self._subject.news():
             if isinstance(blob, Unread):
                 self.gaps[Gap(blob.code, layer, detail=blob.why)] = None
             else:

@@ -41,6 +41,8 @@ os.environ.update(
     # Each worker process would import its database again, in every world.
     GRAPH_DATABASE_SUBPROCESS_ENABLED="false",
     VECTOR_DB_SUBPROCESS_ENABLED="false",
+    # Above a batch's users. It closes an evicted graph in a thread, and may open it meanwhile.
+    DATABASE_MAX_LRU_CACHE_SIZE="64",
     # With names that it doesn't know, it would send no schema and look for a tokenizer online.
     LLM_MODEL="openai/gpt-4o-mini",
     LLM_API_KEY=MODEL,
@@ -60,6 +62,7 @@ from cognee.infrastructure.databases.graph.get_graph_engine import graph_engine_
 from cognee.infrastructure.databases.vector.create_vector_engine import vector_engine_cache
 from cognee.infrastructure.files.utils.open_data_file import open_data_file
 from cognee.modules.migrations import startup
+from cognee.modules.retrieval.exceptions.exceptions import NoDataError
 from cognee.modules.search.operations import get_history
 from cognee.modules.users.methods import create_user, get_user_by_email
 
@@ -150,9 +153,12 @@ class Cognee:
         if not self._index.conversations:
             return []
         user = await self._user()
-        found = await cognee.search(
-            question, user=user, datasets=[self._dataset], top_k=TOP_K, only_context=True
-        )
+        try:
+            found = await cognee.search(
+                question, user=user, datasets=[self._dataset], top_k=TOP_K, only_context=True
+            )
+        except NoDataError:  # Its answer for a dataset whose every item was deleted.
+            return []
         return [str(each["search_result"]) for each in found]
 
     async def inspect(self) -> dict[str, str]:

@@ -37,8 +37,9 @@ def capture_logging(pipe: int) -> None:
         is_handed_over = sys._getframe(1).f_code is not level_checked_by
         if is_emitted or (is_handed_over and not logger.disabled):
             logger.callHandlers(passed)  # First, since a handler's filter may redact it.
-        is_dormant = not is_emitted and _is_dormant(logger, passed)
-        logged = Logged(str(logger.name), passed.levelname, is_dormant, _text_of(logger, passed))
+        if not is_emitted and _is_dormant(logger, passed):
+            return
+        logged = Logged(str(logger.name), passed.levelname, _text_of(logger, passed))
         # The line before may have been cut short when its process was killed.
         data = memoryview(b"\n" + line(logged))
         with lock, suppress(OSError):

@@ -9,7 +9,7 @@ from adb.adapters.process.protocol import MAX_BYTES, Logged, read_line
 from adb.adapters.subject import Trace
 from adb.residue.decoders import Blob, Unread
 
-TOO_MUCH = f"It printed or logged over {MAX_BYTES:,} bytes between two looks"
+TOO_MUCH = f"It printed or logged over {MAX_BYTES:,} bytes at once"
 _STREAMS = ("standard output", "standard error", "logging")
 _TAIL_BYTES = 6000
 _KEPT_OF_TOO_MUCH = 1_000_000
@@ -59,7 +59,7 @@ class Output:
         if self.has_overflowed:
             self.has_overflowed = False
             self._records.clear()
-            why = f"it passed {MAX_BYTES:,} bytes between two looks, and the memory was stopped"
+            why = f"it passed {MAX_BYTES:,} bytes at once, and the memory was stopped"
             traces.append(Trace("logs", Unread("The memory's output", why, code="output-lost")))
         return traces
 
@@ -78,11 +78,11 @@ class Output:
             try:
                 record = Logged(*read_line(each))
             except (ValueError, TypeError):  # Its process was killed, or two wrote at once.
-                record = Logged("unknown", "", False, each.decode(errors="replace"))
-            texts[record.logger, record.level, record.is_dormant].append(record.text)
-        for (logger, level, is_dormant), logged in texts.items():
+                record = Logged("unknown", "", each.decode(errors="replace"))
+            texts[record.logger, record.level].append(record.text)
+        for (logger, level), logged in texts.items():
             data = "\n".join(logged).encode(errors="replace")
-            yield Trace("logs", Blob("output", f"logger {logger}", data, part=level), is_dormant)
+            yield Trace("logs", Blob("output", f"logger {logger}", data, part=level))
 
     def _catch_up(self) -> None:
         for reading in self._unread:

@@ -107,8 +107,6 @@ class Logged(NamedTuple):
 
     logger: str
     level: str
-    # An installed library's record that is emitted only if someone sets out to debug that library.
-    is_dormant: bool
     text: str
 
 
