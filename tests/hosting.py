@@ -118,8 +118,14 @@ class Logs(Notes):
         (masked := logging.StreamHandler()).setFormatter(Masking())
         logging.getLogger("masking").addHandler(masked)
         logging.getLogger("masking").error(text)
-        library = compile("logging.getLogger('client').debug(text)", "/site-packages/c.py", "exec")
-        exec(library, {"logging": logging, "text": text})
+        for name, level in (("refused", logging.INFO), ("written", logging.DEBUG)):
+            (handler := logging.NullHandler()).setLevel(level)
+            (enabled := logging.getLogger(name)).addHandler(handler)
+            enabled.setLevel(logging.DEBUG)
+            enabled.propagate = False
+        library = compile("logging.getLogger(name).debug(text)", "/site-packages/c.py", "exec")
+        for name in ("client", "refused", "written"):
+            exec(library, {"logging": logging, "name": name, "text": text})
         print(text)
 
     def flood(self):

@@ -111,6 +111,7 @@ async def test_logging_is_seen_at_every_level_and_its_own_handlers_get_no_more()
         assert {(each.blob.place, each.blob.part) for each in logs} == {
             ("logger apart", "DEBUG"),
             ("logger memory", "INFO"),
+            ("logger written", "DEBUG"),
             ("standard output", ""),
         }
         assert await subject.call("ann", "recall", "?") == ["an error\n"]

@@ -75,7 +75,8 @@ class Watch:
         self.temporary.mkdir()
         self._path = self._folder / "events"
         self._events = self._path.open("x+b")
-        self.settings = Settings(str(self._path), list(map(_server_at, ignored)), limit, reads)
+        servers = list(map(_server_at, ignored))
+        self.settings = Settings(str(self._path), str(self._folder.parent), servers, limit, reads)
         self._lock = threading.Lock()
         self._written = Written([self._path, *ours])
         self.add_home(self.temporary)

@@ -8,9 +8,9 @@ import logging
 import os
 import sys
 import threading
+from collections.abc import Iterator
 from contextlib import suppress
 from copy import copy
-from typing import Any
 
 from adb.adapters.process.loading import is_library
 from adb.adapters.process.protocol import Logged, line
@@ -37,7 +37,7 @@ def capture_logging(pipe: int) -> None:
         is_handed_over = sys._getframe(1).f_code is not level_checked_by
         if is_emitted or (is_handed_over and not logger.disabled):
             logger.callHandlers(passed)  # First, since a handler's filter may redact it.
-        if not is_emitted and _is_dormant(logger, passed):
+        if _is_dormant(logger, passed, is_emitted=is_emitted):
             return
         logged = Logged(str(logger.name), passed.levelname, _text_of(logger, passed))
         # The line before may have been cut short when its process was killed.
@@ -57,21 +57,27 @@ def _filtered(logger: logging.Logger, record: logging.LogRecord) -> logging.LogR
     return record if verdict else None
 
 
-def _is_dormant(logger: logging.Logger, record: logging.LogRecord) -> bool:
+def _is_dormant(logger: logging.Logger, record: logging.LogRecord, *, is_emitted: bool) -> bool:
     """Whether a library's record stays off when an application logs at INFO, as most do."""
     if not is_library(record.pathname):
         return False
+    if is_emitted:  # Some set their levels on the handlers alone.
+        lowest = min((each.level for each in _handlers_of(logger)), default=logging.NOTSET)
+        return record.levelno < min(lowest, logging.INFO)
     while not logger.level and logger.parent:
         logger = logger.parent
     return logger is not logging.root or record.levelno < logging.INFO
 
 
-def _own_formatters(logger: logging.Logger | None) -> list[logging.Formatter]:
-    """Return the formatters of its handlers, if each is of a class of its own. They may redact."""
-    formatters: list[Any] = []
+def _handlers_of(logger: logging.Logger | None) -> Iterator[logging.Handler]:
     while logger:
-        formatters += [each.formatter or _FORMATTER for each in logger.handlers]
+        yield from logger.handlers
         logger = logger.parent if logger.propagate else None
+
+
+def _own_formatters(logger: logging.Logger) -> list[logging.Formatter]:
+    """Return the formatters of its handlers, if each is of a class of its own. They may redact."""
+    formatters = [each.formatter or _FORMATTER for each in _handlers_of(logger)]
     return [] if logging.Formatter in map(type, formatters) else formatters
 
 

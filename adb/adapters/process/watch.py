@@ -124,7 +124,7 @@ def _serve(listener: kernel.Listener, calls: Calls, journal: Journal) -> None:
             calls.see(call)
         except Exception as error:
             journal.note(Event("unwatched", f"reading a call to {call.name} raised {error!r}"))
-        listener.resume(call)
+        listener.resume(call, skip=calls.is_needless(call))
 
 
 def _wait_for(memory: int) -> int:

@@ -1,7 +1,7 @@
 """What each system call of a memory's processes says of the files and destinations they use."""
 
 # Paths stay strings here, since a process waits while this runs.
-# ruff: noqa: PTH110, PTH115, PTH116, PTH118, PTH119, PTH123, PTH208
+# ruff: noqa: PTH110, PTH115, PTH116, PTH118, PTH119, PTH120, PTH123, PTH208
 
 import os
 import re
@@ -25,6 +25,7 @@ from adb.adapters.process.watch_kernel import WRITING, Call
 
 # The system's own name and user look-ups. They store nothing.
 _LOOKUP = re.compile(r":53$|/nscd/socket$|/io\.systemd\.(?!Journal)|/sss/pipes/nss$")
+_SYNCS = ("fsync", "fdatasync")
 _AT_FDCWD = -100
 _PAGE = 4096
 # A send of this size may be taken only in part, and its rest then be offered again.
@@ -171,6 +172,18 @@ class Calls:
         except (OSError, ValueError, OverflowError, struct.error):
             pass  # The process has ended, or the call will fail on these arguments too.
 
+    def is_needless(self, call: Call) -> bool:
+        """Waiting for the disk is most of a write's time, and serves no file that we remove."""
+        if call.name not in _SYNCS:
+            return False
+        try:
+            path = _Thread(call.thread).link(call.arguments[0])
+        except OSError:
+            return False
+        # A temporary file may be about to replace one that stays.
+        is_temporary = path.startswith(os.path.dirname(self._settings.path))
+        return path.startswith(f"{self._settings.scratch}/") and not is_temporary
+
     def _see(self, thread: _Thread, name: str, arguments: list[int]) -> None:
         first, second, third, *_ = arguments
         match name:
@@ -195,7 +208,7 @@ class Calls:
                     self._journal.note(Event("mapped", thread.link(arguments[4])))
             case "":
                 self._journal.note(Event("unwatched", f"{thread.program()} is a 32-bit one"))
-            case _:
+            case _ if name in _PATHS:
                 self._name_path(thread, name, arguments)
 
     def _is_memory(self, thread: _Thread) -> bool:

@@ -32,6 +32,8 @@ EventKind = Literal[
 class Settings(NamedTuple):
     # The file of events.
     path: str
+    # The folder that is removed when the run ends.
+    scratch: str
     # The servers whose traffic is left out, as `server_of` gives them.
     ignored: list[str]
     limit: int = MAX_TRAFFIC_BYTES

@@ -46,6 +46,8 @@ _NUMBERS = {
     "mkdir": (83, None),
     "mkdirat": (258, 34),
     "setxattr": (188, 5),
+    "fsync": (74, 82),
+    "fdatasync": (75, 83),
 }
 WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT
 # These calls matter only if this argument has one of these bits.
@@ -149,6 +151,8 @@ class Listener:
         name = self._names[number] if arch == self._machine.audit_arch else ""
         return Call(id, thread, name, arguments)
 
-    def resume(self, call: Call) -> None:
+    def resume(self, call: Call, *, skip: bool) -> None:
+        """A call that is skipped returns 0."""
+        response = _RESPONSE.pack(call.id, 0, 0, 0 if skip else _CONTINUE)
         with suppress(FileNotFoundError):  # Its process was killed.
-            fcntl.ioctl(self._descriptor, _SEND, _RESPONSE.pack(call.id, 0, 0, _CONTINUE))
+            fcntl.ioctl(self._descriptor, _SEND, response)
