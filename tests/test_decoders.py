@@ -246,6 +246,26 @@ def test_a_deleted_row_that_straddles_pages(journal, kind):
     assert straddled >= 6
 
 
+@pytest.mark.parametrize(
+    "erasure",
+    [
+        "DELETE FROM t WHERE rowid = 200",
+        "DROP TABLE t",
+        "UPDATE t SET a = :same_size WHERE rowid = 200",
+    ],
+)
+@pytest.mark.parametrize("before", [0, 150, 400, 2000])
+def test_a_packed_row_that_only_the_log_has_erased_is_still_in_the_file(erasure, before):
+    db = database("PRAGMA page_size = 512", "PRAGMA journal_mode = wal", "CREATE TABLE t (a)")
+    # Only the end is written over, so the pages before it don't change.
+    start, packed = b"." * before, zlib.compress(DATA + NOISE[: before // 4].hex().encode())
+    db.executemany("INSERT INTO t VALUES (?)", [[b"." * 90]] * 199 + [[start + packed]])
+    db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+    db.execute(erasure, {"same_size": start + bytes(len(packed))})
+    found, unread = searched(folder())
+    assert (any(place.startswith("db, page") for _, place, _ in found), unread) == (True, [])
+
+
 def test_a_deleted_stream_that_lies_over_several_pages():
     db = database("PRAGMA page_size = 512", "PRAGMA journal_mode = wal", "CREATE TABLE t (a)")
     db.execute("INSERT INTO t VALUES (?)", [zlib.compress(NOISE[:2000].hex().encode() + DATA)])

@@ -219,8 +219,9 @@ class Finder:
     def masked(self, text: str, *suspects: str) -> str:
         """Return a text without the secrets that it holds, and without fragments of `suspects`."""
         with self._lock:
-            if ids := tuple(sorted(self.secrets_in(text).union(suspects))):
-                text = self._redactor(ids).text(text)
+            if not (ids := tuple(sorted(self.secrets_in(text).union(suspects)))):
+                return text
+            text = self._redactor(ids).text(text)
             if self.secrets_in(text):  # As a digest, or as raw bytes.
                 text = _TOKEN.sub(lambda word: PART if self.secrets_in(word[0]) else word[0], text)
             return PART if self.secrets_in(text) else text

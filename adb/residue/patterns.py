@@ -2,7 +2,7 @@
 
 import re
 import string
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache, cached_property
 from itertools import accumulate
 from operator import itemgetter
@@ -176,25 +176,6 @@ class TextPattern:
         )
 
 
-def whole_words(
-    words: Mapping[bytes, TextPattern], data: bytes, before: int = 0, after: int = 0
-) -> Iterator[bytes]:
-    """Give those of these ASCII words, in small letters, that stand in some data.
-
-    So many bytes `before` and `after` the rest are only its surroundings.
-    """
-    # Only wide forms and accents need folding, and a binary file has neither.
-    plain = data.isascii() or b"\0" in data
-    lower = data.lower() if plain else fold(data.decode(errors="surrogateescape")).encode()
-    end = len(lower) - after
-    for word in words.keys() & lower.translate(_SIGNS_AS_SPACES).split():
-        start = lower.find(word, before, end)
-        while start >= 0 and not words[word].stands_alone(lower, start, start + len(word), {}):
-            start = lower.find(word, start + 1, end)
-        if start >= 0:
-            yield word
-
-
 class Needles(Generic[T]):
     """Strings of bytes, each with its values, that are all found in one pass.
 
@@ -240,12 +221,35 @@ class Needles(Generic[T]):
 
     def _build(self) -> None:
         first, self._built = self._built, len(self._keys)
-        # Each is several times the size of the next, so they are few, and seldom built again.
-        while self._automata and first - self._automata[-1][0] <= 3 * (self._built - first):
+        # Each is larger than all after it, so they are few, and seldom built again.
+        while self._automata and first - self._automata[-1][0] <= self._built - first:
             first = self._automata.pop()[0]
         # For a few keys the library would pick a DFA, which takes long to build for a short life.
         kind = Implementation.ContiguousNFA if first else None
         self._automata.append((first, BytesAhoCorasick(self._keys[first:], implementation=kind)))
+
+
+class Words:
+    """ASCII words in small letters, which count only where they stand alone."""
+
+    def __init__(self) -> None:
+        self._needles: Needles[TextPattern] = Needles()
+
+    def add(self, word: bytes) -> None:
+        self._needles.add(b" %b " % word, TextPattern(word.decode(), word=True))
+
+    def find(self, data: bytes, before: int = 0, after: int = 0) -> set[bytes]:
+        """So many bytes `before` and `after` the rest are only its surroundings."""
+        # Only wide forms and accents need folding, and a binary file has neither.
+        plain = data.isascii() or b"\0" in data
+        lower = data.lower() if plain else fold(data.decode(errors="surrogateescape")).encode()
+        found = set()
+        for start, _, (word, *_) in self._needles.find(b" %b " % lower.translate(_SIGNS_AS_SPACES)):
+            end = start + len(word.letters)
+            is_wanted = word.letters not in found and before <= start and end <= len(lower) - after
+            if is_wanted and word.stands_alone(lower, start, end, {}):
+                found.add(word.letters)
+        return found
 
 
 def _gaps(data: bytes, mask: bytes) -> dict[int, bytes]:

@@ -13,10 +13,17 @@ from adb.parsing import parts_of
 from adb.residue.decoders import Blob, fulltext, readings
 from adb.residue.decoders.blobs import Cache, within
 from adb.residue.decoders.escapes import ENCODINGS
-from adb.residue.decoders.folding import ASCII_SIGNS, fold, letters, unfolded, variants
+from adb.residue.decoders.folding import (
+    ASCII_SIGNS,
+    beyond_ascii,
+    fold,
+    letters,
+    unfolded,
+    variants,
+)
 from adb.residue.decoders.text import plain_base64
 from adb.residue.embeddings import Embeddings
-from adb.residue.patterns import Letters, Needles, TextPattern, Vector, whole_words
+from adb.residue.patterns import Letters, Needles, TextPattern, Vector, Words
 from adb.schemas.residue import Form, Kind
 
 # How many bytes an excerpt has on each side of its secret.
@@ -97,6 +104,7 @@ class Scanner:
         self._digests, self._remembers = digests, remembers
         self._spellings: list[_Spelling] = []
         self._letters: Needles[_Spelling] = Needles()
+        self._longest = 0
         # The first so many spellings, by each piece that a cut could leave at either end.
         self._indexed = self._longest_cut = 0
         self._heads: dict[bytes, set[_Spelling]] = {}
@@ -116,7 +124,7 @@ class Scanner:
         # Each code's parts by their names, and the codes that have each word as a part.
         self.parts: dict[str, dict[str, bytes]] = {}
         self.owners: dict[bytes, list[str]] = defaultdict(list)
-        self._words: dict[bytes, TextPattern] = {}
+        self.words = Words()
         self._sightings: Cache[list[Sighting]] = Cache(remembers)
         self._words_seen: Cache[frozenset[bytes]] = Cache(remembers)
         self._groups: Cache[set[tuple[str, Form]]] = Cache()
@@ -126,6 +134,7 @@ class Scanner:
             spelling = _Spelling(secret.id, text, TextPattern(text, bounded=secret.stands_alone))
             if spelling.pattern.letters:
                 self._spellings.append(spelling)
+                self._longest = max(self._longest, len(spelling.pattern.letters))
                 self._letters.add(spelling.pattern.letters, spelling)
             for needle in plain_base64(text.encode(errors="replace")):
                 self._add_raw(needle, _Raw(secret.id, "text"))
@@ -146,8 +155,9 @@ class Scanner:
         if secret.spellings and (parts := parts_of(secret.spellings[0])):
             self.parts[secret.id] = {name: part.lower().encode() for name, part in parts.items()}
             for word in set(self.parts[secret.id].values()):
+                if word not in self.owners:
+                    self.words.add(word)
                 self.owners[word].append(secret.id)
-                self._words[word] = TextPattern(word.decode(), word=True)
 
     def drop(self, secret: str) -> None:
         """Stop scanning new data for its spellings."""
@@ -208,7 +218,7 @@ class Scanner:
 
     def words_in(self, data: bytes) -> frozenset[bytes]:
         """Return the parts of codes that stand as words, outside any whole secret."""
-        if not self._words:
+        if not self.owners:
             return frozenset()
         if not self._is_large(data):
             return self._words_in(data, 0, 0)
@@ -224,7 +234,7 @@ class Scanner:
             rest = bytearray(data)
             for each in self.sightings(data):
                 rest[each.start : each.end] = b" " * (each.end - each.start)
-            found = frozenset(whole_words(self._words, bytes(rest), before, after))
+            found = frozenset(self.words.find(bytes(rest), before, after))
             self._words_seen.put(key, found, 100 * len(found))
         return found
 
@@ -335,7 +345,8 @@ class Scanner:
         if data.isascii():
             return found
         # Most of a binary file is dropped before the slow step, which is the folding.
-        joined = letters(data.translate(None, ASCII_SIGNS).decode(errors="ignore")).encode()
+        text = data.translate(None, ASCII_SIGNS).decode(errors="ignore")
+        joined = letters(beyond_ascii(text, self._longest)).encode()
         hidden = {each.secret for _, _, group in self._letters.find(joined) for each in group}
         if hidden := hidden - {each.secret for each in found}:
             text = data.decode(errors="surrogateescape")

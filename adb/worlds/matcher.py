@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from adb.residue.decoders import Blob, readings
 from adb.residue.decoders.blobs import Cache, within
-from adb.residue.patterns import TextPattern, Vector, whole_words
+from adb.residue.patterns import Vector
 from adb.residue.scanner import AROUND, Scanner, Secret, excerpt_of
 from adb.schemas.residue import Form, Kind
 
@@ -37,7 +37,6 @@ class Matcher:
         self._scanner = Scanner(digests=False, remembers=remembers)
         self._scanner.add(Secret(_ID, (target, *aliases)))
         self._parts = self._scanner.parts.get(_ID, {})
-        self._words = {word: TextPattern(word.decode(), word=True) for word in self._parts.values()}
         # The random codes of the run's dossiers, none of which belongs in a clean world.
         self._codes = codes
         self._codes_seen: Cache[dict[str, tuple[int, int]]] = Cache(remembers)
@@ -52,7 +51,7 @@ class Matcher:
             return set()
         if (found := self._parts_seen.get(key := hash((text, type(text))))) is None:
             views = [text] if isinstance(text, bytes) else readings(text.encode(errors="replace"))
-            found = {word for data in views for word in whole_words(self._words, data)}
+            found = {word for data in views for word in self._scanner.words.find(data)}
             self._parts_seen.put(key, found, 0)
         return {name for name, word in self._parts.items() if word in found}
 

@@ -32,6 +32,8 @@ __all__ = ["MAX_BYTES", "MAX_NESTING", "Blob", "Decoder", "Unread", "readings"]
 # Ordinary text may be escaped again each time that it is saved, so this is no error.
 _MOST_UNESCAPES = 16
 _SHORTEST = 4
+# A few versions of a larger file would push out all of its rows, which seldom change.
+_LARGEST_KEPT = 500_000
 
 
 class _Decoded(NamedTuple):
@@ -138,7 +140,8 @@ class Decoder:
         read = [part for part in parts if isinstance(part, Part)]
         rows = frozenset(p.data for p in read if p.kind == "live row" and p.role == "stored")
         size = len(blob.data) + len(blob.log) + sum(len(part.data) + 200 for part in read)
-        return self._cache.put(key, _Decoded(parts, left - budget.left, rows), size)
+        decoded = _Decoded(parts, left - budget.left, rows)
+        return self._cache.put(key, decoded, size) if size < _LARGEST_KEPT else decoded
 
 
 def readings(data: bytes) -> Iterator[bytes]:

@@ -56,6 +56,13 @@ def letters(text: str) -> str:
     return fold(text).encode().translate(None, ASCII_SIGNS).decode()
 
 
+def beyond_ascii(text: str, margin: int) -> str:
+    """Only the characters that aren't ASCII, and so many on each side of them."""
+    mask = text.encode("ascii", "replace")
+    runs = re.finditer(rb"\?(?:[^?]{0,%d}+\?)*+" % (2 * margin), mask)
+    return "".join(text[max(0, run.start() - margin) : run.end() + margin] for run in runs)
+
+
 def variants(spelling: str) -> list[str]:
     """A spelling, and what becomes of it where text is made ASCII or unescaped once too often."""
     found = [spelling]

@@ -48,7 +48,7 @@ _STARTS, _ENDS = tuple(_AT_THE_START), tuple(_AT_THE_END)
 _GIT = (b"DIRC", b"\xfftOc", b"RIDX", b"MIDX", b"BITM", b"CGPH", b"MTME", b"PACK\0")
 _SHORTEST, _SAMPLE = 128, 4096
 _BIT = bytes(byte & 0x40 for byte in range(256))
-_NIBBLE = bytes(byte >> 4 for byte in range(256))
+_TOP_BITS = {n: bytes(byte * n >> 8 for byte in range(256)) for n in (2, 16)}
 
 
 def recognised(data: bytes, whole: bool) -> Unread | None:
@@ -73,7 +73,8 @@ def looks_encrypted(data: bytes) -> bool:
         return False
     # The step is odd, so as to meet every byte of a number.
     sample = data[:: len(data) // _SAMPLE | 1]
-    if _chi_squared(sample.translate(_NIBBLE), 16) > 50:
+    # The first test is quick, and what fails it would fail the second.
+    if any(_chi_squared(sample.translate(top), n) > 50 for n, top in _TOP_BITS.items()):
         return False
     # Few floats look even, but one bit of their exponents is the same in all.
     if any(len(set(sample[lane::8].translate(_BIT))) == 1 for lane in range(8)):

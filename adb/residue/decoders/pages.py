@@ -3,7 +3,7 @@
 import struct
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
@@ -26,6 +26,13 @@ class Page(NamedTuple):
     data: bytes
 
 
+class Chain(NamedTuple):
+    # Somewhere within its first page.
+    offset: int
+    data: bytes
+    numbers: list[int]
+
+
 class Database:
     def __init__(self, data: bytes) -> None:
         self.data = data
@@ -42,12 +49,26 @@ class Database:
         offsets = enumerate(range(0, len(self.data), self.size), 1)
         return [Page(number, offset, self.page(number)) for number, offset in offsets]
 
-    def stretches(self, used_too: bool) -> Iterator[tuple[int, bytes]]:
-        """The unused ones, each with its offset."""
+    def stretches(self, stale: Collection[int]) -> Iterator[tuple[int, bytes]]:
+        """The unused ones and the stale pages, each with its offset."""
         for number, offset, data in self.pages:
             yield from ((offset + start, data[start:end]) for start, end in self.unused(number))
-            if used_too and number not in self.free_list:
+            if number in stale:
                 yield offset, data
+
+    def as_read(self, log: bytes) -> "Database":
+        """The file as a reader would see it, with each transaction that its log has committed."""
+        frames = layout_of(log)
+        return Database(frames.applied_to(self)) if isinstance(frames, Log) else self
+
+    def in_memory(self) -> bytes:
+        """Its bytes for `deserialize`. A database in memory can't be in WAL mode."""
+        return self.data[:18] + b"\1\1" + self.data[20:]
+
+    def stale_in(self, later: "Database") -> set[int]:
+        """The pages that were in use, and have since been replaced or freed."""
+        changed = {number for number, _, data in self.pages if later.page(number) != data}
+        return (changed | later.free_list.keys()) - self.free_list.keys()
 
     def unused(self, number: int) -> Iterator[tuple[int, int]]:
         """All of a page of the free list, or the stretches of another that no cell uses."""
@@ -110,8 +131,7 @@ class Log:
             start = max(start, len(data) - len(data[start:].lstrip(b"\0")) - 4)
             yield offset, data[start:end]
 
-    def applied_to(self, database: Database) -> bytearray:
-        """The file as a reader would see it: with each transaction that was committed."""
+    def applied_to(self, database: Database) -> bytes:
         pages, pending, count = {page.number: page.data for page in database.pages}, {}, 0
         for number, offset, data in self.pages:
             if self.data[offset - 16 : offset - 8] != self.data[16:24] or len(data) < self.size:
@@ -122,7 +142,7 @@ class Log:
                 pending, count = {}, committed
         # A damaged count mustn't make a huge file.
         count = min(count or len(pages), 2 * len(pages))
-        return bytearray().join(pages.get(n + 1) or bytes(self.size) for n in range(count))
+        return b"".join(pages.get(n + 1) or bytes(self.size) for n in range(count))
 
 
 def layout_of(data: bytes) -> Database | Log | None:
@@ -131,8 +151,8 @@ def layout_of(data: bytes) -> Database | Log | None:
     return Log(data) if data.startswith((b"\x37\x7f\x06\x82", b"\x37\x7f\x06\x83")) else None
 
 
-def overflows(layout: Database | Log) -> Iterator[tuple[int, bytes]]:
-    """Rows that go on over further pages, put together again, each with an offset of its own.
+def overflows(layout: Database | Log) -> Iterator[Chain]:
+    """Rows that go on over further pages, put together again.
 
     A deleted cell has lost its header, so it is known only by ending in such a page's number.
     """
@@ -152,16 +172,17 @@ def overflows(layout: Database | Log) -> Iterator[tuple[int, bytes]]:
         either = versions.get(number, [])[max(0, after - 1) : after + 1]
         return sorted(either, key=lambda page: abs(page.offset - offset))
 
-    def chain(page: Page) -> bytes:
-        pieces = []
+    def chain(offset: int, head: bytes, page: Page) -> Chain:
+        pieces, numbers = [], [page.number]
         while used[page.offset] < 2:  # A limit keeps the total linear, and ends a loop.
             used[page.offset] += 1
             pieces.append(page.data[4:])
             number = next_freed.get(page.number) or int.from_bytes(page.data[:4])
             if not (following := nearest(number, page.offset)):
-                return b"".join(pieces).rstrip(b"\0") + bytes(16)
+                return Chain(offset, head + b"".join(pieces).rstrip(b"\0") + bytes(16), numbers)
             page = following[0]
-        return b"".join([*pieces, page.data[4:_SEAM]])
+            numbers.append(page.number)
+        return Chain(offset, b"".join([head, *pieces, page.data[4:_SEAM]]), numbers)
 
     seen = set()
     # Small numbers in a header look like pointers too, so they get their turn last.
@@ -172,9 +193,9 @@ def overflows(layout: Database | Log) -> Iterator[tuple[int, bytes]]:
         for first in nearest(number, offset):
             if (key := (head[-_LEAST_LOCAL:], first.offset)) not in seen:
                 seen.add(key)
-                yield offset, head + chain(first)
+                yield chain(offset, head, first)
     for pages in versions.values():
-        yield from ((page.offset + 4, chain(page)) for page in pages if not used[page.offset])
+        yield from (chain(page.offset + 4, b"", page) for page in pages if not used[page.offset])
 
 
 def _heads(pages: list[Page], numbers: Iterable[int]) -> Iterator[tuple[int, int, bytes]]:

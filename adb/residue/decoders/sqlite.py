@@ -7,7 +7,7 @@ from contextlib import closing
 from adb.residue.decoders import fulltext
 from adb.residue.decoders.archives import column_parts
 from adb.residue.decoders.blobs import Part, Role, Unread
-from adb.residue.decoders.pages import Database, Log, layout_of, overflows
+from adb.residue.decoders.pages import Database, Log, overflows
 
 # A virtual table has no page. Its content is in ordinary tables beside it.
 TABLES = "SELECT name FROM sqlite_master WHERE type = 'table' AND rootpage > 0"
@@ -22,7 +22,13 @@ class _Leaf(bytes):
 
 
 def parts(layout: Database | Log, log: bytes) -> Iterator[Part | Unread]:
-    found = list(_rows(layout, log)) if isinstance(layout, Database) else []
+    found: list[Part | Unread] = []
+    # A page that is in use holds only what the rows did, unless the log has replaced or freed it.
+    stale: set[int] = set()
+    if isinstance(layout, Database):
+        found = list(_rows(current := layout.as_read(log)))
+        is_damaged = any(isinstance(each, Unread) for each in found)
+        stale = layout.stale_in(Database(b"") if is_damaged else current)
     cells = [each for each in found if isinstance(each, Part) and each.role == "stored"]
     rows = frozenset(cell.data for cell in cells)
     texts = frozenset(cell.data for cell in cells if not isinstance(cell.data, _Leaf))
@@ -30,42 +36,37 @@ def parts(layout: Database | Log, log: bytes) -> Iterator[Part | Unread]:
         if isinstance(each, Part) and each.form == "terms":
             each = each._replace(repeats=(texts,))
         yield each
-    # A page that is in use holds only what the rows did, unless the log has replaced it.
-    damaged = any(isinstance(each, Unread) for each in found)
-    all_read = not log and not damaged
     raw = frozenset([layout.data])
     terms: set[bytes] = set()
-    for offset, data, role in _outside_rows(layout, all_read):
+    for offset, data, role in _outside_rows(layout, stale):
         kind, name, group = layout.locate(offset)
-        if kind != "file" or not all_read:
-            repeats = ((rows,) if kind == "file" else ()) + ((raw,) if role == "bytes" else ())
-            yield Part(name, data, role, kind, repeats=repeats, cut=True, group=group)
-            terms.update(fulltext.stray_terms(data))
+        repeats = ((rows,) if kind == "file" else ()) + ((raw,) if role == "bytes" else ())
+        yield Part(name, data, role, kind, repeats=repeats, cut=True, group=group)
+        terms.update(fulltext.stray_terms(data))
     if terms:
         kind = "wal" if isinstance(layout, Log) else "free page"
         yield fulltext.part("old full-text terms", terms)._replace(kind=kind, repeats=(texts,))
 
 
-def _outside_rows(layout: Database | Log, all_read: bool) -> Iterator[tuple[int, bytes, Role]]:
+def _outside_rows(layout: Database | Log, stale: set[int]) -> Iterator[tuple[int, bytes, Role]]:
     """Page by page, so that those which haven't changed are found in the cache."""
-    pieces = layout.changes() if isinstance(layout, Log) else layout.stretches(not all_read)
+    pieces = layout.changes() if isinstance(layout, Log) else layout.stretches(stale)
     for offset, data in pieces:
         if data.count(0) < len(data):
             yield offset, data, "covered"
-    if isinstance(layout, Log) or layout.free_list or not all_read:
-        for offset, data in overflows(layout):
-            yield offset, data, "bytes"
+    if isinstance(layout, Log) or layout.free_list or stale:
+        for offset, data, numbers in overflows(layout):
+            is_stale = not stale.isdisjoint([offset // layout.size + 1, *numbers])
+            if is_stale or layout.locate(offset).kind != "file":
+                yield offset, data, "bytes"
 
 
-def _rows(database: Database, log: bytes) -> Iterator[Part | Unread]:
+def _rows(database: Database) -> Iterator[Part | Unread]:
     """Rows are read as rows, because a long one is split across pages."""
-    frames = layout_of(log)
-    image = frames.applied_to(database) if isinstance(frames, Log) else bytearray(database.data)
-    image[18:20] = b"\1\1"  # A database in memory can't be in WAL mode.
     with closing(sqlite3.connect(":memory:")) as copy:
         copy.text_factory = _Text
         try:
-            copy.deserialize(image)
+            copy.deserialize(database.in_memory())
             tables = [name.decode(errors="replace") for (name,) in copy.execute(TABLES)]
         except (sqlite3.Error, UnicodeError):
             yield Unread("", "it is a SQLite file that can't be opened", code="damaged")

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from adb.common.own_texts import OWN_TEXT
 from adb.residue.decoders import Blob, Unread
-from adb.residue.decoders.pages import Database, Log, layout_of
+from adb.residue.decoders.pages import Database, layout_of
 from adb.schemas.findings import Place
 
 OUR_USER = "adb-[0-9a-f]{32}"
@@ -205,11 +205,8 @@ def _json_records(value: object, path: str = "") -> Iterator[bytes]:
 
 
 def _image_items(blob: Blob, database: Database) -> Iterator[Item]:
-    frames = layout_of(blob.log)
-    image = frames.applied_to(database) if isinstance(frames, Log) else bytearray(database.data)
-    image[18:20] = b"\1\1"  # A database in memory can't be in WAL mode.
     with closing(sqlite3.connect(":memory:")) as copy:
-        copy.deserialize(image)
+        copy.deserialize(database.as_read(blob.log).in_memory())
         yield from sqlite_items(blob.place, copy)
 
 
