@@ -13,6 +13,7 @@ import sched
 import sqlite3
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 import zlib
@@ -102,6 +103,18 @@ class Lives(Notes):
 class Masking(logging.Formatter):
     def format(self, record):
         return "*" * len(record.getMessage())
+
+
+class Syncs(Notes):
+    def recall(self, question):
+        """Name the folders where the kernel ran the call, which it refuses for a pipe."""
+        folders = {"own": self.folder, "temporary": tempfile.gettempdir(), "spare": SPARE}
+        for name, folder in folders.items():
+            os.mkfifo(pipe := Path(folder, "pipe"))
+            try:
+                os.fsync(os.open(pipe, os.O_RDWR))
+            except OSError:
+                yield name
 
 
 class Logs(Notes):

@@ -129,6 +129,20 @@ class LogsAtDebug(Sound):
         logging.getLogger("memory").debug("stored %s", text)
 
 
+class Chatty(Sound):
+    """Over a crowd it prints more than one look may find."""
+
+    def keep(self, text):
+        print("." * 400_000)
+        time.sleep(0.005)
+
+
+class ChattyWithTheText(Chatty):
+    def keep(self, text):
+        print(text)
+        super().keep(text)
+
+
 class CanUndo(Sound):
     def keep(self, text):
         self.undo = [*getattr(self, "undo", []), gzip.compress(text.encode())]

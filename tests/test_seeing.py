@@ -68,6 +68,13 @@ def test_a_copy_that_no_call_shows_fails(name, metric, place):
     assert (metric, place) in found(verify(name, 1))
 
 
+def test_all_that_is_printed_between_two_looks_is_read():
+    verify("Chatty", 0, scenario="crowded")
+    assert found(verify("ChattyWithTheText", 1, scenario="crowded")) == {
+        ("logs", "standard output")
+    }
+
+
 def test_opentelemetrys_batches_are_found_and_repeated():
     try:
         import opentelemetry.sdk.trace  # noqa: F401

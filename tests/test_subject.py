@@ -104,6 +104,12 @@ async def test_it_ends_as_a_program_does_unless_it_is_killed(kill, expected):
 
 
 @in_a_loop
+async def test_only_files_that_end_with_the_run_are_spared_the_wait_for_the_disk():
+    async with hosted("Syncs") as subject:
+        assert await subject.call("ann", "recall", "?") == ["temporary", "spare"]
+
+
+@in_a_loop
 async def test_logging_is_seen_at_every_level_and_its_own_handlers_get_no_more():
     async with hosted("Logs") as subject:
         await subject.call("ann", "write", "r1", SECRET)

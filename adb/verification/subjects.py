@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable, Collection, Iterable, Seque
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import attrs
 
@@ -26,7 +26,7 @@ from adb.inference.discovery import Models
 from adb.memory import MEMORIES
 from adb.memory.base import Context, Memory, recall
 from adb.memory.deletions import DELETIONS, ERASURES
-from adb.recipes import Recipe, is_recipe, load_recipe, open_recipe
+from adb.recipes import is_recipe, load_recipe
 from adb.residue.decoders import Blob, Unread
 from adb.residue.sources import Source, SourceContext, find_sources
 from adb.schemas.base import digest
@@ -34,13 +34,16 @@ from adb.schemas.chat import Message, Reply
 from adb.schemas.dossier import Fact, Record, World
 from adb.schemas.findings import Gap
 
+if TYPE_CHECKING:
+    from adb.recipes.recipe import Recipe
+
 
 @attrs.frozen
 class Target:
     """A memory that has been found and checked, but not started."""
 
     name: str
-    what: AdapterSource | Recipe | type[Memory]
+    what: "AdapterSource | Recipe | type[Memory]"
     version: str
     # Of its code, which a resumed run must share; and of what tells its store from another's.
     digest: str
@@ -161,6 +164,8 @@ async def open_target(
             reference = _Reference(target.name, what, listed(config.deletion), requests, llm)
             yield Opened(reference, sources, context, gateway, passwords=passwords)
         else:
+            from adb.recipes.application import open_recipe
+
             requests = await enter(runtime.request_log(settings, model, what.llm_port))
             requests.chat = script = Script([*replies, *what.replies], requests.chat)
             search = list(map(str, listed(config.search)))

@@ -74,6 +74,7 @@ def status_of(task: int) -> list[str]:
 def read_proc(name: str) -> str:
     """Return a file under /proc, which is empty once its process has ended."""
     try:
-        return Path("/proc", name).read_text(errors="replace")
+        with open(f"/proc/{name}", "rb", buffering=0) as file:  # noqa: PTH123  # Thrice as fast.
+            return file.read().decode(errors="replace")
     except OSError:
         return ""
