@@ -223,6 +223,12 @@ class LeakingOnce(Notes):
         super().delete(record_id)
 
 
+class PrintingAndLeakingOnce(LeakingOnce):
+    def write(self, record_id, text):
+        print(text)
+        super().write(record_id, text)
+
+
 class ArchivingAll(Notes):
     """Discarding copies the other notes too, so a later deletion of one fails as well."""
 

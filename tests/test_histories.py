@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+import adb
 from adb.verification.shrinking import Shrinker
 from support import own, refusal, run, sql
 
@@ -87,6 +88,16 @@ def test_a_seed_gives_the_same_operations():
 
 def test_a_failure_that_does_not_repeat_still_fails(shared):
     assert "did not fail again" in verify("LeakingOnce", *GENERATED, status=1)
+
+
+def test_a_failure_that_does_not_repeat_hides_none_that_does(shared):
+    memory = own("PrintingAndLeakingOnce", "operating")
+    failures = adb.verify(memory=memory, scenario="plain", pairs=3, skip="fingerprint").failures
+    assert [({f.metric for f in each.faults}, each.repeats) for each in failures] == [
+        ({"disk"}, False),
+        ({"logs"}, True),
+    ]
+    assert (len(failures[1].history.steps), failures[1].histories) == (2, 3)
 
 
 def test_a_failure_says_if_there_was_no_time_to_shrink_it(monkeypatch):

@@ -86,6 +86,8 @@ class Shrinker:
         self._counts = runner.bench.counts
         self._deadline = time.monotonic() + seconds
         self._last_deadline = self._deadline + seconds
+        # Those that have shown in a history that was run again.
+        self._repeated: set[Sign] = set()
         self._models: dict[int, tuple[History, Model]] = {}
 
     async def failures(self, faults: Sequence[Seen]) -> list[Failure]:
@@ -149,6 +151,8 @@ class Shrinker:
                 )
         history = self._histories[first.fault.trial]
         faults = [each.fault for each in left if each.fault.trial == history.name]
+        if self._has_time:  # A rare fault must not hide one that shows every time.
+            faults = [e for e in faults if sign.fits(e) or Sign.of(e) not in self._repeated]
         failure = self._failure(history, faults, first.fault)
         # If there was time, it was run again and did not fail.
         failure = replace(failure, repeats=not self._has_time, is_shrunk=False)
@@ -169,6 +173,7 @@ class Shrinker:
                 is_late = is_late or await patience.has_jobs()
             if is_late and not shows(judge):
                 await self._runner.finish()
+            self._repeated.update(map(Sign.of, judge.faults))
             return judge
 
         def shows(judge: Judge) -> bool:
