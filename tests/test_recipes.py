@@ -58,7 +58,7 @@ def processes_in(folder):
 
 def test_the_real_process_is_stopped_killed_and_torn_down(tmp_path):
     async def console(app):
-        return b"".join(blob.data for layer, blob, _ in await app.news() if layer == "logs")
+        return b"".join(blob.data for layer, blob in await app.news() if layer == "logs")
 
     async def test(app):
         await app.call("ann", "chat", "c1", TEXT)
