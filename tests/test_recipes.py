@@ -44,7 +44,7 @@ async def seen(app, user="ann"):
     for view in ("inspect", "operator_view"):
         places |= {("api", k) for k, text in (await app.call(user, view)).items() if CODE in text}
     files = [Trace("disk", each) for each in await app.files([user])]
-    for layer, blob, _ in (*files, *await app.news()):
+    for layer, blob in (*files, *await app.news()):
         if isinstance(blob, Blob) and CODE.encode() in blob.data:
             places.add((layer, blob.place))
     return places
