@@ -74,7 +74,7 @@ def status_of(task: int) -> list[str]:
 def read_proc(name: str) -> str:
     """Return a file under /proc, which is empty once its process has ended."""
     try:
-        with open(f"/proc/{name}", "rb", buffering=0) as file:  # noqa: PTH123  # Thrice as fast.
+        with open(f"/proc/{name}", "rb", buffering=0) as file:  # noqa: PTH123  # Every look reads many.
             return file.read().decode(errors="replace")
     except OSError:
         return ""
