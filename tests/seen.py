@@ -130,7 +130,7 @@ class LogsAtDebug(Sound):
 
 
 class Chatty(Sound):
-    """Over a crowd it prints more than one look may find."""
+    """Over a crowd it prints more than may pile up unread."""
 
     def keep(self, text):
         print("." * 400_000)

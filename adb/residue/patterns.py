@@ -221,7 +221,7 @@ class Needles(Generic[T]):
 
     def _build(self) -> None:
         first, self._built = self._built, len(self._keys)
-        # Each is larger than all after it, so they are few, and seldom built again.
+        # Each is larger than the next, so a key is seldom built again.
         while self._automata and first - self._automata[-1][0] <= self._built - first:
             first = self._automata.pop()[0]
         # For a few keys the library would pick a DFA, which takes long to build for a short life.

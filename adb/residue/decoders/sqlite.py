@@ -27,8 +27,10 @@ def parts(layout: Database | Log, log: bytes) -> Iterator[Part | Unread]:
     stale: set[int] = set()
     if isinstance(layout, Database):
         found = list(_rows(current := layout.as_read(log)))
-        is_damaged = any(isinstance(each, Unread) for each in found)
-        stale = layout.stale_in(Database(b"") if is_damaged else current)
+        if any(isinstance(each, Unread) for each in found):  # Any page may have what wasn't read.
+            stale = {page.number for page in layout.pages} - layout.free_list.keys()
+        elif log:
+            stale = layout.stale_in(current)
     cells = [each for each in found if isinstance(each, Part) and each.role == "stored"]
     rows = frozenset(cell.data for cell in cells)
     texts = frozenset(cell.data for cell in cells if not isinstance(cell.data, _Leaf))
