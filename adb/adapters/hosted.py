@@ -37,6 +37,8 @@ class HostedSubject:
         timeout: float,
         embedding_size: int,
         database: Path | None,
+        *,
+        confined: bool,
     ) -> None:
         self._source = source = server.source
         self.name = source.name
@@ -44,7 +46,8 @@ class HostedSubject:
         self._server = server
         self._timeout = timeout
         self._embedding_size = embedding_size
-        self._watch = Watch(server.root, [requests.url], [database] if database else [])
+        ours = [database] if database else []
+        self._watch = Watch(server.root, [requests.url], ours, confined=confined)
         self.watch = None if source.url else self._watch
         self._output = Output()
         self._process: Process | None = None
@@ -69,8 +72,9 @@ class HostedSubject:
                 await self.close_user(probe_user)
             except EpisodeError as error:
                 raise ServerError(str(error)) from None
+        is_disposable = self._watch.settings.confined or not self._source.may_share
         self.abilities = Abilities(
-            self._methods(), self._shape.operations, is_disposable=not self._source.may_share
+            self._methods(), self._shape.operations, is_disposable=is_disposable
         )
 
     async def leave(self) -> None:

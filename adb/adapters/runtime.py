@@ -88,9 +88,11 @@ class AdapterRuntime:
         settings: MemoryModels,
         model: Chat | None = None,
         probe_user: str | None = None,
+        confined: bool = False,
     ) -> AsyncIterator[HostedSubject]:
         """Host an adapter for many users. `model` is its LLM, if that is a real one.
 
+        One that is `confined` is killed before it can write outside its folder or reach a server.
         A service says what it offers only when a user is opened. So `probe_user`, by default a new
         id, is opened there and closed again. Removing that user is left to the caller.
         """
@@ -100,7 +102,9 @@ class AdapterRuntime:
         async with self._fork_server(source, paired=False) as server:
             with self._request_log(settings, model) as requests:
                 size = self._embedding_size(settings)
-                subject = HostedSubject(server, requests, self._patience, size, self._database)
+                subject = HostedSubject(
+                    server, requests, self._patience, size, self._database, confined=confined
+                )
                 try:
                     await subject.start(probe_user or f"adb-{uuid.uuid4().hex}")
                     yield subject

@@ -68,6 +68,7 @@ class Watch:
         *,
         limit: int = MAX_TRAFFIC_BYTES,
         reads: bool = False,
+        confined: bool = False,
     ) -> None:
         """`ignored` are the URLs of our own servers, and `ours` files that are not the memory's."""
         self._folder = Path(tempfile.mkdtemp(prefix="watch-", dir=scratch)).resolve()
@@ -76,7 +77,8 @@ class Watch:
         self._path = self._folder / "events"
         self._events = self._path.open("x+b")
         servers = list(map(_server_at, ignored))
-        self.settings = Settings(str(self._path), str(self._folder.parent), servers, limit, reads)
+        folder = str(self._folder.parent)
+        self.settings = Settings(str(self._path), folder, servers, limit, reads, confined)
         self._lock = threading.Lock()
         self._written = Written([self._path, *ours])
         self.add_home(self.temporary)
@@ -91,6 +93,7 @@ class Watch:
         self._samples: dict[str, bytearray] = defaultdict(bytearray)
         self._new: list[Blob | Unread] = []
         self._blind: dict[Unread, None] = {}
+        self._has_left = False
 
     def command(self, words: Sequence[str]) -> list[str]:
         """Return a command that runs this one under the watch."""
@@ -142,6 +145,12 @@ class Watch:
     def wrote_outside(self) -> bool:
         """Whether it wrote a file outside its own folders."""
         return not self.written.isdisjoint(self._written.outside_paths)
+
+    @property
+    def has_left(self) -> bool:
+        """Whether it has tried anything that another copy of it could meet."""
+        self._catch_up()
+        return self._has_left
 
     @property
     def is_complete(self) -> bool:
@@ -215,6 +224,8 @@ class Watch:
                 self._reached.add(event.value)
             case "unreadable":
                 self._destinations[self._reach(event)].unreadable = event.data.decode()
+            case "left":
+                self._has_left = True
             case "unwatched":
                 self._note_blind("not-watched", event.value)
             case "overflow":

@@ -7,12 +7,11 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
-from adb.adapters.process.watch_events import BY_PROGRAM, Event, EventKind
+from adb.adapters.process.watch_events import BY_PROGRAM, Event, EventKind, path_of
 from adb.errors import EpisodeError
 from adb.residue.decoders import Blob, Unread
 from adb.residue.files import File, printable, read
 
-_DEVICES = ("/proc/", "/sys/", "/dev/fd/", "/dev/std", "/dev/tty", "/dev/pts/", "/dev/null")
 # A file's time comes from a coarser clock than ours, on some file systems by seconds.
 _CLOCK_SLACK = 2
 
@@ -22,7 +21,7 @@ _Cached = dict[str, tuple[object, list[Blob]]]
 
 class Written:
     def __init__(self, ours: Collection[Path]) -> None:
-        self._ours = (*map(os.path.realpath, ours), *_DEVICES)
+        self._ours = tuple(map(os.path.realpath, ours))
         self.paths: Mapping[EventKind, set[str]] = defaultdict(set)
         self._homes: set[str] = set()
         self.outside_paths: set[str] = set()
@@ -43,24 +42,11 @@ class Written:
             }
 
     def note(self, event: Event) -> None:
-        if event.value.startswith(_DEVICES) or not event.value.startswith("/"):
-            return
-        if event.kind in ("name", "moved"):  # These act on a link itself, and not on its target.
-            named = Path(event.value)
-            path = Path(os.path.realpath(named.parent), named.name)
-        else:
-            path = Path(os.path.realpath(event.value))
-        name = str(path)
-        # The kernel marks what has no name, such as shared memory, as deleted.
-        if (
-            name.startswith(self._ours)
-            or "__pycache__" in path.parts
-            or name.endswith(" (deleted)")
-        ):
+        if not (name := path_of(event)) or name.startswith(self._ours):
             return
         self.paths[event.kind].add(name)
         self.by_programs |= event.kind == "file" and event.stream == BY_PROGRAM
-        if self._homes.isdisjoint([name, *map(str, path.parents)]):
+        if self._homes.isdisjoint([name, *map(str, Path(name).parents)]):
             self.outside_paths.add(name)
 
     def outside(self) -> Iterator[Blob | Unread]:

@@ -39,7 +39,7 @@ def batches_of(
         elif stops:  # It ends the memory's pending jobs, so it comes before those that set any.
             groups[0, stops].append(history)
         elif any(step.format == "crowd" for step in steps):  # Each later look would read it.
-            groups[2, None].append(history)
+            groups[2, history.name].append(history)
         else:
             groups[1, None].append(history)
     for _, group in sorted(groups.items(), key=lambda each: each[0][0]):

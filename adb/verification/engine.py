@@ -3,7 +3,15 @@
 import logging
 import time
 import uuid
-from collections.abc import AsyncGenerator, AsyncIterator, Collection, Iterator, Mapping, Sequence
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterator,
+    Collection,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
 from contextlib import asynccontextmanager
 from functools import partial
 
@@ -35,9 +43,10 @@ from adb.verification.fingerprinting import FINGERPRINT, FingerprintTest
 from adb.verification.guard import Guard
 from adb.verification.looking import Looker, Patience
 from adb.verification.operations import Operations
-from adb.verification.outcomes import MARKER, Tally
+from adb.verification.outcomes import MARKER, Sights, Tally
 from adb.verification.shrinking import Seen, Shrinker
 from adb.verification.subjects import Opened, Target, model_settings, open_target
+from adb.verification.workers import Ending, Workers, affordable
 
 log = logging.getLogger(__name__)
 
@@ -97,25 +106,29 @@ class Job:
     part: tuple[int, int] = (0, 1)
     # What tells this memory's trials from those of others in the run.
     prefix: str = ""
+    # Whether the memory is a worker's copy, which may not leave its folder.
+    is_confined: bool = False
 
 
 @asynccontextmanager
 async def open_engine(job: Job, models: Models | None) -> AsyncIterator["Engine"]:
     """However the block ends, the run's users are removed and the memory is stopped."""
     first_user = f"adb-{uuid.uuid4().hex}"
-    async with open_target(job.target, job.config, models, first_user) as opened:
-        accounts = Accounts(opened.subject, job.target.key, first_user)
+    opening = open_target(job.target, job.config, models, first_user, confined=job.is_confined)
+    async with opening as opened:
+        accounts, workers = Accounts(opened.subject, job.target.key, first_user), Workers()
         try:
-            yield Engine(job, opened, accounts)
+            yield Engine(job, opened, accounts, workers)
         finally:
             with anyio.CancelScope(shield=True):
+                await workers.stop()
                 await accounts.remove_all()
             accounts.finish()
 
 
 class Engine:
-    def __init__(self, job: Job, opened: Opened, accounts: Accounts) -> None:
-        self._job, self._opened, self._config = job, opened, job.config
+    def __init__(self, job: Job, opened: Opened, accounts: Accounts, workers: Workers) -> None:
+        self._job, self._opened, self._config, self._workers = job, opened, job.config, workers
         config, subject = job.config, opened.subject
         operations = Operations(job.target.name, subject.abilities)
         self._choice = Choice(job.target.name, config, operations, subject.abilities)
@@ -137,6 +150,10 @@ class Engine:
         self._settings = model_settings(config, job.target)
         self._trials: dict[str, Trial] = {}
         self._main = self._choice.erasures[0].name
+        self._histories: list[History] = []
+        self._bounded: set[str] = set()
+        self._errors_in_a_row = 0
+        self._seeks_marker, self._is_cut_short = True, False
 
     async def require_safety(self, or_else: str = "add --skip") -> None:
         """Refuse to go on if a wide erasure could destroy data that we did not write."""
@@ -151,81 +168,147 @@ class Engine:
             if wide and not self._config.disposable:
                 self._guard.require_no_data(wide, or_else)
         accounts.may_erase_widely = self._config.disposable or not self._guard.saw_data
-        accounts.adopt_earlier()
+        if not self._job.is_confined:  # It could not reach what they left.
+            accounts.adopt_earlier()
         await accounts.remove_all()
 
-    async def events(self) -> AsyncGenerator[Event, None]:
-        began, requests = time.monotonic(), self._bench.subject.requests
+    @property
+    def is_self_contained(self) -> bool:
+        """Whether all that the memory has done so far lies in the run's own folder."""
+        watch = self._bench.subject.watch
+        return bool(watch and watch.is_complete and not watch.has_left)
+
+    @property
+    def is_stuck(self) -> bool:
+        return self._errors_in_a_row >= _ERRORS_IN_A_ROW or self._bench.patience.has_given_up
+
+    async def prepare(self) -> None:
         if not self._config.has_model:
-            marker = requests.start_marking(lambda t: bool(self._bench.looker.finder.secrets_in(t)))
-            self._bench.looker.finder.add(Secret(MARKER, (marker,)))
+            finder = self._bench.looker.finder
+            marker = self._bench.subject.requests.start_marking(
+                lambda t: bool(finder.secrets_in(t))
+            )
+            finder.add(Secret(MARKER, (marker,)))
+        await self.require_safety()
+        if self._guard.chats_through_us and not self._config.has_model:
+            self._choice.leave_out_ask()
+        if self._choice.erasures:
+            self._main = self._choice.erasures[0].name
+            await self._spend_known_secrets()
+            self._histories, self._bounded = self._plan()
+
+    async def run(self, batch: Sequence[History]) -> list[Trial]:
+        trials = []
+        for judge in await self._runner.run(batch):
+            is_bounded = judge.history.name in self._bounded
+            trials.append(self._tally.trial_of(judge, is_bounded=is_bounded))
+            self._errors_in_a_row = self._errors_in_a_row + 1 if judge.is_broken else 0
+        if self._seeks_marker and self._tally.saw_marker:  # Each copied line has it, which is slow.
+            self._bench.looker.finder.drop(MARKER)
+            self._seeks_marker = False
+        return trials
+
+    async def end(self) -> Ending:
+        await self._runner.finish()
+        return await self._ending()
+
+    async def events(self) -> AsyncGenerator[Event, None]:
+        began = time.monotonic()
         try:
-            await self.require_safety()
+            await self.prepare()
         except EpisodeError as error:
             yield Planned((), self._stores())
             yield Ended(self._given_up(Gap("first-calls-failed", detail=self._masked(str(error)))))
             return
-        if self._guard.chats_through_us and not self._config.has_model:
-            self._choice.leave_out_ask()
         if not self._choice.erasures:
             yield Planned((), self._stores())
             yield Ended(self._given_up(Gap("nothing-covered")))
             return
-        self._main = self._choice.erasures[0].name
-        await self._spend_known_secrets()
-        histories, bounded = self._histories()
-        names = [each.name for each in histories]
-        yield (planned := Planned(names, self._stores(), generation.covering(histories)))
-        self._trials = {id: planned.done[id] for id in planned.histories if id in planned.done}
-        left = [each for each in histories if each.name not in self._trials]
+        names = [each.name for each in self._histories]
+        yield (planned := Planned(names, self._stores(), generation.covering(self._histories)))
+        self._trials = {id: planned.done[id] for id in names if id in planned.done}
+        left = [each for each in self._histories if each.name not in self._trials]
 
-        gaps, errors, seeks_marker = list[Gap](), 0, True
-        for batch in self._batches(left, gaps):
-            for judge in await self._runner.run(batch):
-                trial = self._tally.trial_of(judge, is_bounded=judge.history.name in bounded)
-                self._trials[trial.id] = trial
-                errors = errors + 1 if judge.is_broken else 0
-                yield Ran(trial)
-            if seeks_marker and self._tally.saw_marker:  # Each copied line has it, which is slow.
-                self._bench.looker.finder.drop(MARKER)
-                seeks_marker = False
-            is_stuck = errors >= _ERRORS_IN_A_ROW or self._bench.patience.has_given_up
-            if is_stuck or (self._config.fail_fast and self._faults()):
-                gaps.append(Gap("stopped-early"))
-                break
-        outcomes, failures = await self._fingerprint(is_cut_short=bool(gaps))
-        share = (time.monotonic() - began) / (3 if gaps else 1)
-        seconds_to_shrink = min(max(share, _LEAST_SECONDS_TO_SHRINK), _MOST_SECONDS_TO_SHRINK)
+        async for event in self._run_all(left, workers=self._workers_for(left)):
+            yield event
+        outcomes, failures = await self._fingerprint()
         await self._runner.finish()
-        late = self._tally.late_outcomes()
-        gaps += await self._tally.gaps(has_storage=not self._job.target.is_reference)
-        gaps += [*self._runner.gaps, *self._opened.gaps(), *await self._opened.cut_prompts()]
-        outcomes += [*late, *self._of_the_run(histories, bounded, gaps)]
-        failures += await self._failures(late, seconds_to_shrink)
-        yield Ended(await self._summary(histories, outcomes, failures))
+        await self._workers.wait()
+        for event in self._kept(self._workers.trials()):
+            yield event
+        # A failure stands, though its worker did not end well.
+        failed = {each.fault.trial for each in self._faults()}
+        if lost := [each for each in self._workers.lost if each.name not in failed]:
+            async for event in self._run_all(lost, workers=0):
+                yield event
+            await self._runner.finish()
 
-    def _batches(self, left: Sequence[History], gaps: list[Gap]) -> Iterator[list[History]]:
+        share = (time.monotonic() - began) / (3 if self._is_cut_short else 1)
+        seconds_to_shrink = min(max(share, _LEAST_SECONDS_TO_SHRINK), _MOST_SECONDS_TO_SHRINK)
+        endings = [await self._ending(), *self._workers.endings]
+        late = [outcome for each in endings for outcome in each.late]
+        sights = Sights.of_all([each.sights for each in endings])
+        gaps = [gap for each in endings for gap in each.gaps] + sights.gaps()
+        outcomes += [*late, *self._of_the_run(gaps)]
+        failures += await self._failures(late, seconds_to_shrink)
+        summary = await self._summary(outcomes, failures, sights)
+        yield Ended(replace(summary, delay=max(summary.delay, *(e.delay for e in endings))))
+
+    def _workers_for(self, left: Sequence[History]) -> int:
+        config = self._config
+        is_shared_out = config.concurrency or config.ray is not None or self._job.part[1] > 1
+        # Our stores, a model's budget and a script's replies are each there only once.
+        needs_ours = self._opened.sources or config.has_model or config.replies is not None
+        if is_shared_out or needs_ours or self._bench.subject.abilities.is_application:
+            return 0
+        return affordable(len(left)) if self.is_self_contained else 0
+
+    async def _run_all(self, left: Sequence[History], *, workers: int) -> AsyncIterator[Ran]:
         """Of an application that is slow and has failed, only a sample of the rest is run."""
-        bench, began, done = self._bench, time.monotonic(), 0
+        bench, batches, began = self._bench, self._workers.batches, time.monotonic()
         size = 1 if bench.subject.abilities.most_users == 1 else self._config.concurrency or BATCH
         may_cut = bench.subject.abilities.is_application and not self._config.scenario
-        for batch in batches_of(left, bench.operations, size):
-            yield batch
-            done += len(batch)
-            expected = (time.monotonic() - began) * len(left) / done
-            if may_cut and expected > SECONDS_ONCE_FAILED and self._faults():
-                break
-        rest = [each for each in left if each.name not in self._trials]
-        sample = [each for each in generation.sample(left, bench.operations) if each in rest]
+        batches += batches_of(left, bench.operations, size)
+        for _ in range(workers):
+            config = attrs.evolve(self._config, progress=None)
+            self._workers.start(attrs.evolve(self._job, config=config, is_confined=True))
+        while batch := self._workers.next_batch():
+            for event in self._kept([*await self.run(batch), *self._workers.trials()]):
+                yield event
+            if self.is_stuck or (self._config.fail_fast and self._faults()):
+                self._is_cut_short = True
+                batches.clear()
+            elif may_cut:
+                rest = [history for each in batches for history in each]
+                expected = (time.monotonic() - began) * len(left) / (len(left) - len(rest))
+                if expected > SECONDS_ONCE_FAILED and self._faults():
+                    may_cut = False
+                    batches.clear()
+                    batches += batches_of(self._sample(left, rest), bench.operations, size)
+
+    def _kept(self, trials: Iterable[Trial]) -> Iterator[Ran]:
+        for trial in trials:
+            self._trials[trial.id] = trial
+            yield Ran(trial)
+
+    def _sample(self, left: Sequence[History], rest: Sequence[History]) -> list[History]:
+        sample = [each for each in generation.sample(left, self._bench.operations) if each in rest]
         if dropped := len(rest) - len(sample):
-            gaps.append(Gap("stopped-early"))
+            self._is_cut_short = True
             self._choice.not_tested.append(
                 f"{dropped} of {len(left)} histories: the application is slow, and had failed. "
                 "Name scenarios with --scenario to run all of theirs."
             )
-        yield from batches_of(sample, bench.operations, size)
+        return sample
 
-    def _histories(self) -> tuple[list[History], set[str]]:
+    async def _ending(self) -> Ending:
+        late = self._tally.late_outcomes()
+        gaps = [Gap("stopped-early")] if self._is_cut_short else []
+        gaps += await self._tally.gaps(has_storage=not self._job.target.is_reference)
+        gaps += [*self._runner.gaps, *self._opened.gaps(), *await self._opened.cut_prompts()]
+        return Ending(late, gaps, self._runner.delay, self._tally.sights())
+
+    def _plan(self) -> tuple[list[History], set[str]]:
         """Return this part's histories, and the names of those that are independent trials."""
         job = self._job
         if job.replay:
@@ -260,14 +343,14 @@ class Engine:
             found += finder.search_store(source, everything=True)[0]
         self._bench.spent |= {each.secret for each in found}
 
-    async def _fingerprint(self, *, is_cut_short: bool) -> tuple[list[Outcome], list[Failure]]:
+    async def _fingerprint(self) -> tuple[list[Outcome], list[Failure]]:
         job = self._job
         if job.replay:
             if job.replay.scenario != FINGERPRINT:
                 return [], []
             history = job.replay
         else:
-            if FINGERPRINT in job.rule.skips or job.part[0] or is_cut_short:
+            if FINGERPRINT in job.rule.skips or job.part[0] or self._is_cut_short:
                 return [], []
             if any(seen.erasure == self._main for seen in self._faults(scenario="plain")):
                 self._choice.not_tested.append(f"{FINGERPRINT}: {self._main} fails without it.")
@@ -281,12 +364,10 @@ class Engine:
         failure = Failure(job.target.name, history, tuple(faults), missed_by=len(history.steps))
         return [outcome], [failure] if faults else []
 
-    def _of_the_run(
-        self, histories: Sequence[History], bounded: set[str], gaps: list[Gap]
-    ) -> list[Outcome]:
+    def _of_the_run(self, gaps: list[Gap]) -> list[Outcome]:
         """Return the outcomes that no one history has."""
         operations = self._bench.operations
-        ran = {step.operation for each in self._whole(histories) for step in each.steps}
+        ran = {step.operation for each in self._whole() for step in each.steps}
         is_whole = not (self._job.replay or self._config.scenario or self._config.deletion)
         if is_whole and self._job.part[1] == 1 and GENERATED in self._choice.scenarios:
             gaps += [
@@ -296,16 +377,16 @@ class Engine:
                 if each.method not in (*ran, "purge") and each.name not in self._job.rule.skips
             ]
         # Even if no trial had its control, the bound is still owed.
-        owed = (Covered("parts", 0, bounded=True),) if bounded else ()
+        owed = (Covered("parts", 0, bounded=True),) if self._bounded else ()
         outcomes = [Outcome(self._first_condition, gaps=tuple(dict.fromkeys(gaps)), covered=owed)]
         if "crash" in ran and (unstopped := self._tally.crash_gaps()):
             scenario = "crash" if not self._job.replay else self._job.replay.scenario
             outcomes.append(Outcome(self._condition(scenario, self._main), gaps=tuple(unstopped)))
         return outcomes
 
-    def _whole(self, histories: Sequence[History]) -> list[History]:
+    def _whole(self) -> list[History]:
         """Return those that were run to their ends."""
-        trials = (self._trials[each.name] for each in histories if each.name in self._trials)
+        trials = (self._trials[each.name] for each in self._histories if each.name in self._trials)
         return [t.history for t in trials if t.history and not any(o.gaps for o in t.outcomes)]
 
     def _faults(self, scenario: str | None = None) -> list[Seen]:
@@ -334,7 +415,7 @@ class Engine:
         return [replace(f, faults=tuple(map(self._tally.masked, f.faults))) for f in failures]
 
     async def _summary(
-        self, histories: Sequence[History], outcomes: list[Outcome], failures: list[Failure]
+        self, outcomes: list[Outcome], failures: list[Failure], sights: Sights
     ) -> Trial:
         accounts = self._bench.accounts
         await accounts.remove_all()
@@ -356,7 +437,7 @@ class Engine:
             failures=tuple(failures),
             delay=self._runner.delay,
             left_behind=tuple(accounts.left),
-            coverage=self._tally.coverage(self._whole(histories)),
+            coverage=self._tally.coverage(self._whole(), sights),
             not_tested=(*self._choice.not_tested, *self._opened.not_tested),
         )
 

@@ -22,7 +22,7 @@ SECONDS_FOR_A_SERVER = 5
 _BRIEF_SECONDS = 0.05
 # A memory that has been at work for so many times `within` is taken never to go quiet.
 _WAITS_BEFORE_GIVING_UP = 4
-_MOST_FILES_NAMED = 100
+MOST_FILES_NAMED = 100
 _SECONDS_BETWEEN_READS = 0.1
 
 
@@ -118,7 +118,7 @@ class Looker:
         elsewhere: list[Blob | Unread] = []
         for each in files:
             (elsewhere if is_elsewhere(each.place) else own).append(each)
-            if isinstance(each, Blob) and len(self.files) < _MOST_FILES_NAMED:
+            if isinstance(each, Blob) and len(self.files) < MOST_FILES_NAMED:
                 self.files[Place(each.place, kind="file").folded().container] = None
         if own or elsewhere or self.sources:
             self.measured.add("disk")

@@ -2,7 +2,8 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import combinations
+from itertools import chain, combinations
+from typing import Any, NamedTuple
 
 import anyio.to_thread
 from msgspec.structs import replace
@@ -14,12 +15,31 @@ from adb.schemas.history import Coverage, History, Trial
 from adb.schemas.score import Identity
 from adb.verification.driving import Bench
 from adb.verification.judging import STORED, Judge, without_ids
+from adb.verification.looking import MOST_FILES_NAMED
 from adb.verification.model import Fact
 
 # From a scenario and an erasure's name.
 Naming = Callable[[str, str], Identity]
 MARKER = "marker"
-_MOST_CONTROLS = 100
+
+
+class Sights(NamedTuple):
+    """Where items were seen before their erasure. It is enough that one process saw them."""
+
+    # Each erasure with a kind of item: those that were seen, and those that had to be.
+    seen: Sequence[tuple[str, str]]
+    owed: Sequence[tuple[str, str]]
+    controls: Sequence[str]
+    files: Sequence[str]
+
+    @classmethod
+    def of_all(cls, parts: Sequence["Sights"]) -> "Sights":
+        fields: Iterable[Any] = zip(*parts, strict=True)
+        return cls(*(tuple(dict.fromkeys(chain(*each))) for each in fields))
+
+    def gaps(self) -> list[Gap]:
+        unseen = sorted(set(self.owed) - set(self.seen))
+        return [Gap("never-stored", place=Place(erasure), detail=kind) for erasure, kind in unseen]
 
 
 class Tally:
@@ -92,9 +112,6 @@ class Tally:
         if not (all(self._keys_seen) or self._keeps_nothing_on_disk):
             gaps.append(Gap("key-unseen", "disk"))
         gaps += [Gap("tool-not-called", place=Place(name)) for name in requests.uncalled_tools]
-        for erasure, kind in sorted(self._must_be_stored):
-            if not self._erased[erasure, kind]:
-                gaps.append(Gap("never-stored", place=Place(erasure), detail=kind))
         if watch:
             arguments = watch, looker.sent, looker.held, looker.unread_traffic
             gaps += await anyio.to_thread.run_sync(destinations.gaps_of, *arguments)
@@ -124,7 +141,13 @@ class Tally:
             if searched.isdisjoint(map(server_of, watch.destinations[name].addresses))
         ]
 
-    def coverage(self, histories: Iterable[History]) -> Coverage:
+    def sights(self) -> Sights:
+        looker = self._bench.looker
+        seen = [pair for pair, is_seen in self._erased.items() if is_seen]
+        files = list(map(looker.finder.masked, looker.files))
+        return Sights(seen, list(self._must_be_stored), list(self._controls), files)
+
+    def coverage(self, histories: Iterable[History], sights: Sights) -> Coverage:
         operations = self._bench.operations
         names: dict[str, None] = {}
         pairs: set[tuple[str, str]] = set()
@@ -143,10 +166,10 @@ class Tally:
             steps,
             tuple(names),
             tuple(sorted(pairs)),
-            tuple(pair for pair, is_seen in self._erased.items() if is_seen),
+            tuple(sights.seen),
             tuple(kept),
-            tuple(self._controls),
-            tuple(dict.fromkeys(map(self._bench.looker.finder.masked, self._bench.looker.files))),
+            tuple(sights.controls[:MOST_FILES_NAMED]),
+            tuple(sights.files[:MOST_FILES_NAMED]),
         )
 
     def _news_of(self, judge: Judge) -> tuple[Mapping[str, list[Fault]], Sequence[Gap]]:
@@ -192,7 +215,7 @@ class Tally:
         if keys and judge.erased[fact]:
             self._keys_seen.append(any(k.id in self._bench.looker.seen["disk"] for k in keys))
         for place in judge.controls[fact].files:
-            if len(self._controls) < _MOST_CONTROLS:
+            if len(self._controls) < MOST_FILES_NAMED:
                 self._controls[without_ids(place)] = None
 
     def _missing_controls(self, has_storage: bool) -> Iterator[Gap]:

@@ -138,7 +138,7 @@ def stores_of(
 
 @asynccontextmanager
 async def open_target(
-    target: Target, config: VerifyConfig, models: Models | None, probe_user: str
+    target: Target, config: VerifyConfig, models: Models | None, probe_user: str, *, confined: bool
 ) -> AsyncIterator[Opened]:
     """A service says what it offers only for a user, so `probe_user` may be made there."""
     settings, gateway = model_settings(config, target), LocalGateway(models, lambda call: None)
@@ -154,7 +154,7 @@ async def open_target(
         runtime = AdapterRuntime(stack, config.timeout, Path(config.db), passwords)
         enter = stack.enter_async_context
         if isinstance(what := target.what, AdapterSource):
-            subject = await enter(runtime.subject(what, settings, model, probe_user))
+            subject = await enter(runtime.subject(what, settings, model, probe_user, confined))
             subject.requests.chat = script = Script(replies, subject.requests.chat)
             passwords = [*passwords, *what.config.passwords]
             yield Opened(subject, sources, context, gateway, script.gaps, passwords=passwords)

@@ -49,6 +49,8 @@ def begin(settings: Sequence[Any], own: Collection[int] = ()) -> None:
     journal = Journal(given)
     if why := kernel.unsupported() or _split(given, journal, own):
         journal.note(Event("unwatched", why))
+        if journal.must_stop:
+            os._exit(1)
         _follow_python(journal)
     else:
         report_traffic(journal)
@@ -124,6 +126,9 @@ def _serve(listener: kernel.Listener, calls: Calls, journal: Journal) -> None:
             calls.see(call)
         except Exception as error:
             journal.note(Event("unwatched", f"reading a call to {call.name} raised {error!r}"))
+        if journal.must_stop:  # The call is never answered, so it has no effect.
+            os.kill(os.getpid(), KILL_ALL)
+            return
         listener.resume(call, skip=calls.is_needless(call))
 
 

@@ -197,6 +197,8 @@ class Calls:
             case "connect":
                 self._connect(thread, first, thread.socket_address(second, third))
             case "bind" | "listen":
+                if name == "listen":  # Two copies might want one port.
+                    self._journal.note(Event("left"))
                 target = None if self._is_memory(thread) else _Target("program", thread.program())
                 self._bound[thread.link(first)] = f"{thread.folder}/fd/{_signed(first)}", target
             case "execve":

@@ -10,6 +10,7 @@ from typing import IO, Any, Literal, NamedTuple
 # Of all that one memory sends in a run, apart from its requests to our LLM.
 MAX_TRAFFIC_BYTES = 500_000_000
 BY_PROGRAM = "a program"
+_DEVICES = ("/proc/", "/sys/", "/dev/fd/", "/dev/std", "/dev/tty", "/dev/pts/", "/dev/null")
 
 EventKind = Literal[
     "file",  # A path that was opened for writing.
@@ -25,6 +26,7 @@ EventKind = Literal[
     "unreadable",  # Something was sent to an address, and the data say why we didn't see it.
     "unwatched",  # Why some of what it does can't be seen.
     "overflow",
+    "left",  # It tried to write outside the scratch folder, to reach a server or to be one.
     "read",  # A path that was opened for reading, if the settings ask for those.
 ]
 
@@ -38,6 +40,8 @@ class Settings(NamedTuple):
     ignored: list[str]
     limit: int = MAX_TRAFFIC_BYTES
     reads: bool = False
+    # Whether the memory is killed in place of the call by which it would leave.
+    confined: bool = False
 
 
 class Event(NamedTuple):
@@ -57,6 +61,10 @@ class Journal:
         self.descriptor = os.open(settings.path, os.O_WRONLY | os.O_APPEND)
         self._noted: set[Event] = set()
 
+    @property
+    def must_stop(self) -> bool:
+        return self._settings.confined and Event("left") in self._noted
+
     def note(self, event: Event) -> None:
         """Record a fact, once."""
         if event not in self._noted:
@@ -70,13 +78,37 @@ class Journal:
         else:
             self._append(event)
 
+    def _leaves(self, event: Event) -> bool:
+        if event.kind in ("file", "mapped", "moved", "name"):
+            path = path_of(event)
+            return bool(path) and not path.startswith(f"{self._settings.scratch}/")
+        return event.kind in ("server", "tried", "unreadable", "unwatched", "overflow")
+
     def _append(self, event: Event) -> None:
+        if self._leaves(event):
+            self.note(Event("left"))
         record = json.dumps([*event[:3], len(event.data)]).encode() + b"\n" + event.data
         with suppress(OSError):
             if os.write(self.descriptor, record) == len(record):
                 return
         # The audit takes a missing file for a gap. Removing it works even on a full disk.
         Path(self._settings.path).unlink(missing_ok=True)
+
+
+def path_of(event: Event) -> str:
+    """Return the real path that an event names, or nothing if no data is kept there."""
+    if event.value.startswith(_DEVICES) or not event.value.startswith("/"):
+        return ""
+    if event.kind in ("name", "moved"):  # These act on a link itself, and not on its target.
+        named = Path(event.value)
+        path = Path(os.path.realpath(named.parent), named.name)
+    else:
+        path = Path(os.path.realpath(event.value))
+    name = str(path)
+    # The kernel marks what has no name, such as shared memory, as deleted.
+    if name.startswith(_DEVICES) or "__pycache__" in path.parts or name.endswith(" (deleted)"):
+        return ""
+    return name
 
 
 def read_events(file: IO[bytes]) -> Iterator[Event]:
