@@ -1,9 +1,9 @@
 """Keeping frameworks from talking to anyone whom the user did not name."""
 
+import _socket
 import re
 import socket
-import sys
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
@@ -51,15 +51,24 @@ def confine(url: str, hosts: Collection[str] = ()) -> None:
         with suppress(OSError, UnicodeError):  # The framework will say so, if it uses that host.
             named |= {str(found[4][0]) for found in socket.getaddrinfo(each, None)}
 
-    def watch(event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "socket.getaddrinfo":
-            host, port = arguments[:2]
-        elif event == "socket.connect" and arguments[0].family != socket.AF_UNIX:
-            host, port = arguments[1][:2]
-        else:
-            return
+    def check(host: str | bytes | None, port: object) -> None:
         host = host.decode() if isinstance(host, bytes) else host
         if host not in named and (host, str(port)) != (allowed.hostname, str(allowed.port)):
             raise PermissionError(f"A bundled adapter may not contact {host}:{port}.")
 
-    sys.addaudithook(watch)
+    def checked(connect: Callable[[socket.socket, Any], object]) -> Any:
+        def connect_if_allowed(own: socket.socket, address: Any) -> object:
+            if own.family != socket.AF_UNIX:
+                check(*address[:2])
+            return connect(own, address)
+
+        return connect_if_allowed
+
+    def resolve_if_allowed(host: str | bytes | None, port: Any, *more: Any) -> Any:
+        check(host, port)
+        return resolve(host, port, *more)
+
+    # An audit hook would be called for every `id()` too, which halves the speed of some work.
+    resolve, _socket.getaddrinfo = _socket.getaddrinfo, resolve_if_allowed  # type: ignore[assignment]
+    for name in ("connect", "connect_ex"):
+        setattr(socket.socket, name, checked(getattr(socket.socket, name)))

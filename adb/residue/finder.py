@@ -51,7 +51,17 @@ class _Look(NamedTuple):
     layer: str
     store: str
     shared: bool
-    final: bool
+
+
+class _Result(NamedTuple):
+    matches: list[Match]
+    gaps: list[Gap]
+    # Those of streams that have no end yet.
+    unended: list[Gap]
+
+    @property
+    def size(self) -> int:
+        return 400 * (len(self.matches) + len(self.gaps) + len(self.unended))
 
 
 class Finder:
@@ -69,7 +79,7 @@ class Finder:
         self._pending: deque[tuple[Secret, bool]] = deque()
         # Each mapping of vectors, by its identity, with its size when it was last read.
         self._vectors: dict[int, tuple[Mapping[str, Vector], int]] = {}
-        self._results: Cache[Searched] = Cache(remembers)
+        self._results: Cache[_Result] = Cache(remembers)
         self._names: Cache[str] = Cache()
         self._redactors: Cache[Redactor] = Cache()
         self._before: dict[Source, set[int]] = {}
@@ -119,7 +129,7 @@ class Finder:
         What is `shared` may hold other people's data, so it gives no excerpts, and no parts of a
         code. Unless the look is `final`, a stream that has no end yet is no gap.
         """
-        look = _Look(layer, store, shared, final)
+        look = _Look(layer, store, shared)
         matches: dict[tuple[str, Place, Form], Match] = {}
         gaps: dict[Gap, None] = {}
         for blob in blobs:
@@ -129,7 +139,7 @@ class Finder:
                 if isinstance(blob, Unread):
                     gaps[self._gap(blob, look)] = None
                     continue
-                found, unread = self._searched(blob, look)
+                found, unread, unended = self._searched(blob, look)
                 if found and blob.each and self._manner.names_keys:
                     keys = (key._replace(engine=blob.engine) for key in blob.each())
                     named = [match for key in keys for match in self._searched(key, look)[0]]
@@ -138,7 +148,7 @@ class Finder:
                     found = named + [each for each in found if each.secret not in secrets]
             for match in found:
                 matches.setdefault((match.secret, match.place, match.form), match)
-            gaps.update(dict.fromkeys(unread))
+            gaps.update(dict.fromkeys(unread + unended if final else unread))
         return _without_echoes(list(matches.values())), list(gaps)
 
     def search_items(self, layer: str, items: Sequence[tuple[str, str]]) -> Searched:
@@ -146,9 +156,9 @@ class Finder:
         with self._lock:
             self._catch_up()
             if (known := self._results.get(key := hash((layer, *items)))) is None:
-                known = self._search_items(layer, items)
-                self._results.put(key, known, 400 * (len(known[0]) + len(known[1])))
-        return list(known[0]), list(known[1])
+                known = _Result(*self._search_items(layer, items), [])
+                self._results.put(key, known, known.size)
+        return list(known.matches), list(known.gaps)
 
     def _search_items(self, layer: str, items: Sequence[tuple[str, str]]) -> Searched:
         blobs = [Blob("object", place, text.encode(errors="replace")) for place, text in items]
@@ -253,7 +263,7 @@ class Finder:
             return True
         return not blob.joined and bool(self._scanner.words_in(blob.data))
 
-    def _searched(self, blob: Blob, look: _Look) -> Searched:
+    def _searched(self, blob: Blob, look: _Look) -> _Result:
         key = hash((blob, look))
         if (known := self._results.get(key)) is not None:
             return known
@@ -270,19 +280,19 @@ class Finder:
             if len(hits) > self._manner.most_in_a_group:
                 hits = [hits[0]._replace(part=hits[0].group)]
             matches += [self._match(blob, hit, look) for hit in hits]
-        gaps = [
-            self._gap(each, look._replace(store=blob.store or look.store))
-            for whole, alike in unread.items()
-            for each in ([whole] if len(alike) > self._manner.most_in_a_group else alike)
-        ]
-        return self._results.put(key, (matches, gaps), 400 * (len(matches) + len(gaps)))
+        result, inside = _Result(matches, [], []), look._replace(store=blob.store or look.store)
+        for whole, alike in unread.items():
+            shown = [whole] if len(alike) > self._manner.most_in_a_group else list(alike)
+            gaps = result.unended if whole.truncated else result.gaps
+            gaps += [self._gap(each, inside) for each in shown]
+        return self._results.put(key, result, result.size)
 
     def _inside(self, blob: Blob, look: _Look) -> Iterator[Hit | Unread]:
         is_raw = bool(look.store) and blob.kind in (*REMNANTS, "wal", "free page")
         try:
             for each in self._decoder.decode([blob]):
                 if isinstance(each, Unread):
-                    if not is_raw and (look.final or not each.truncated):
+                    if not is_raw:
                         yield each
                 elif look.store and blob.kind not in ("file", "member"):
                     # A row in a backup is no live row, and its page and encoding don't matter.

@@ -1,5 +1,6 @@
 """A worker's process: `python -m` this module with its socket's descriptor. See `workers`."""
 
+import gc
 import sys
 from functools import partial
 from multiprocessing.connection import Connection
@@ -25,4 +26,5 @@ async def work(channel: Connection) -> None:
 
 
 if __name__ == "__main__":
+    gc.set_threshold(100_000)  # As the command line does, since collecting is slow.
     loops.run(partial(work, Connection(int(sys.argv[1]))))
