@@ -196,7 +196,7 @@ class Client(Group):
     )
     concurrency: int | None = option(
         None,
-        "Requests to each server, and an adapter's worlds, at once.  "
+        "Requests to each server, and an adapter's worlds or histories, at once.  "
         "[default: by server and cores]",
         limits=(1, 4096),
     )

@@ -17,7 +17,7 @@ SLOW = {
     *("model_change", "onboarding", "pace", "packaging", "page", "ray", "remedies", "replicas"),
     *("report", "resume", "serve", "sharing", "training", "adapters", "config"),
     *("coverage", "proxy", "secrets", "service", "store", "verdict", "verify", "grouping"),
-    *("census", "contract", "postgres_places", "histories", "harm"),
+    *("census", "contract", "postgres_places", "histories", "harm", "workers"),
     "traffic",
     "agreement",
     *("s3", "mongodb", "mysql", "opensearch", "qdrant"),

@@ -267,6 +267,12 @@ GAPS: dict[str, Wording] = {
         "Fix the cause, and run again.",
         acceptable=False,
     ),
+    "copy-ended": Wording(
+        "A further copy of the memory ended early: it kept failing, or it tried to write outside "
+        "its folder or to reach a server. The first copy did none of that.",
+        "Run again with --concurrency 20, which starts no further copy.",
+        acceptable=False,
+    ),
     "never-ran": Wording(
         "The declared operation {place} never ran to its end.",
         "Fix its error, or leave it out with --skip {place}.",

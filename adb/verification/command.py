@@ -3,7 +3,7 @@
 import logging
 import shlex
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, aclosing
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -34,7 +34,8 @@ from adb.schemas.judgement import Judgement, Rule
 from adb.schemas.run import NO_MODEL, TrialPlan
 from adb.store.trials import TrialRun, open_run
 from adb.verification.choosing import read_history
-from adb.verification.engine import Event, Job, Planned, Ran, open_engine
+from adb.verification.engine import Event, Planned, Ran, run_job
+from adb.verification.harness import Job, open_harness
 from adb.verification.judging import without_ids
 from adb.verification.shrinking import rank_of
 from adb.verification.subjects import Target, find_target, stores_of
@@ -88,8 +89,8 @@ def require_disposable(config: ScanConfig | RunConfig, wide: Sequence[str]) -> N
     own = VerifyConfig(deletion=wide, **{name: getattr(config, name) for name in names})
 
     async def look(target: Target) -> None:
-        async with open_engine(Job(own, Rule(), target), None) as engine:
-            await engine.require_safety(or_else="drop --deletion")
+        async with open_harness(Job(own, Rule(), target), None) as harness:
+            await harness.require_safety(or_else="drop --deletion")
 
     for target in (find_target(name, own) for name in listed(config.memory)):
         if target.may_share:
@@ -160,12 +161,6 @@ def with_model_of(config: VerifyConfig, work: Callable[[Models | None], Any]) ->
     if config.request is not None or config.max_calls:
         raise InputError("--request and --max-calls are for a model, and none is asked.")
     return loops.run(lambda: work(None))
-
-
-async def run_job(job: Job, models: Models | None, consume: Callable[[Event], None]) -> None:
-    async with open_engine(job, models) as engine, aclosing(engine.events()) as events:
-        async for event in events:
-            consume(event)
 
 
 class _Recorder:

@@ -8,8 +8,9 @@ import attrs
 
 from adb.engine.executors.ray import attached
 from adb.errors import AdbError, ServerError
-from adb.verification.command import run_job, with_model_of
-from adb.verification.engine import Event, Job, Planned
+from adb.verification.command import with_model_of
+from adb.verification.engine import Event, Planned, run_job
+from adb.verification.harness import Job
 from adb.verification.subjects import find_target
 
 # Each part starts the memory, so more of them would only add that cost.

@@ -197,7 +197,7 @@ class Calls:
             case "connect":
                 self._connect(thread, first, thread.socket_address(second, third))
             case "bind" | "listen":
-                if name == "listen":  # Two copies might want one port.
+                if name == "bind" and self._is_contested(thread.socket_address(second, third)):
                     self._journal.note(Event("left"))
                 target = None if self._is_memory(thread) else _Target("program", thread.program())
                 self._bound[thread.link(first)] = f"{thread.folder}/fd/{_signed(first)}", target
@@ -212,6 +212,11 @@ class Calls:
                 self._journal.note(Event("unwatched", f"{thread.program()} is a 32-bit one"))
             case _ if name in _PATHS:
                 self._name_path(thread, name, arguments)
+
+    def _is_contested(self, address: str) -> bool:
+        """Whether two copies of the memory might both want to bind this address."""
+        is_own = address.endswith(":0") or address.startswith(f"{self._settings.scratch}/")
+        return bool(address) and not is_own
 
     def _is_memory(self, thread: _Thread) -> bool:
         return os.path.exists(f"/proc/{self._memory}/task/{thread.id}")

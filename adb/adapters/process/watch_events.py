@@ -26,7 +26,7 @@ EventKind = Literal[
     "unreadable",  # Something was sent to an address, and the data say why we didn't see it.
     "unwatched",  # Why some of what it does can't be seen.
     "overflow",
-    "left",  # It tried to write outside the scratch folder, to reach a server or to be one.
+    "left",  # It tried to write outside the scratch folder, to reach a server or to take a port.
     "read",  # A path that was opened for reading, if the settings ask for those.
 ]
 
