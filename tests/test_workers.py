@@ -88,6 +88,13 @@ def test_no_worker_starts_for_a_memory_that_has_left_or_with_concurrency(shared)
     assert verify("Leaking", concurrency=20).exit_status == 0
 
 
+@pytest.mark.parametrize(("limit", "status"), [("max", 1), ("100000000", 0)])
+def test_no_worker_starts_in_a_container_that_has_no_room(limit, status, tmp_path, monkeypatch):
+    (file := tmp_path / "memory.max").write_text(f"{limit}\n")
+    monkeypatch.setattr(workers, "_CONTAINER_LIMIT", file)
+    assert verify("Leaking").exit_status == status
+
+
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
 def test_no_worker_or_folder_outlasts_a_run_that_is_stopped(how, scratch):
     words = ["--memory", own("Sound", "copies"), "--scenario=generated", "--histories=1000"]

@@ -161,10 +161,8 @@ class _Engine:
                 rest = self._workers.queued
                 expected = (time.monotonic() - began) * len(left) / (len(left) - len(rest))
                 if expected > SECONDS_ONCE_FAILED and self._faults():
-                    may_cut = False
-                    self._workers.queue(
-                        batches_of(self._sample(left, rest), bench.operations, size)
-                    )
+                    may_cut, sample = False, self._sample(left, rest)
+                    self._workers.queue(batches_of(sample, bench.operations, size))
 
     def _kept(self, trials: Iterable[Trial]) -> Iterator[Ran]:
         for trial in trials:
@@ -225,19 +223,13 @@ class _Engine:
         outcomes = [Outcome(self._first_condition, gaps=tuple(dict.fromkeys(gaps)), covered=owed)]
         if "crash" in ran and (unstopped := self._harness.tally.crash_gaps()):
             scenario = "crash" if not self._job.replay else self._job.replay.scenario
-            outcomes.append(
-                Outcome(
-                    self._harness.condition(scenario),
-                    gaps=tuple(unstopped),
-                )
-            )
+            outcomes.append(Outcome(self._harness.condition(scenario), gaps=tuple(unstopped)))
         return outcomes
 
     def _whole(self) -> list[History]:
         """Return those that were run to their ends."""
-        trials = (
-            self._trials[each.name] for each in self._harness.histories if each.name in self._trials
-        )
+        names = (each.name for each in self._harness.histories)
+        trials = (self._trials[name] for name in names if name in self._trials)
         return [t.history for t in trials if t.history and not any(o.gaps for o in t.outcomes)]
 
     def _faults(self, scenario: str | None = None) -> list[Seen]:
@@ -263,9 +255,8 @@ class _Engine:
             failures = shrinker.as_it_ran(self._harness.tally.judges[0])
         else:
             failures = await shrinker.failures(faults)
-        return [
-            replace(f, faults=tuple(map(self._harness.tally.masked, f.faults))) for f in failures
-        ]
+        masked = self._harness.tally.masked
+        return [replace(each, faults=tuple(map(masked, each.faults))) for each in failures]
 
     async def _summary(
         self, outcomes: list[Outcome], failures: list[Failure], ending: Ending

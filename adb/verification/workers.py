@@ -16,6 +16,7 @@ from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from multiprocessing.connection import Connection
+from pathlib import Path
 from queue import SimpleQueue
 
 import anyio
@@ -36,6 +37,7 @@ _MOST_WORKERS = 3
 _HISTORIES_PER_PROCESS = 50
 # A copy grows as it is used.
 _ROOM_TO_GROW = 4
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 @asynccontextmanager
@@ -72,12 +74,8 @@ class Workers:
         """Return how many the histories are worth, and the machine has cores and RAM for."""
         theirs = sum(each.name not in self._harness.bounded for each in histories)
         worth = min(len(histories) // _HISTORIES_PER_PROCESS - 1, theirs // BATCH)
-        cores, us, size = len(os.sched_getaffinity(0)), psutil.Process(), 0
-        for process in (us, *us.children(recursive=True)):
-            with suppress(psutil.Error):
-                size += process.memory_info().rss
-        copies = psutil.virtual_memory().available // (_ROOM_TO_GROW * size)
-        return max(0, min(_MOST_WORKERS, worth, cores - 1, copies))
+        cores = len(os.sched_getaffinity(0))
+        return max(0, min(_MOST_WORKERS, worth, cores - 1, _copies_that_fit()))
 
     def start(self) -> None:
         job = self._harness.job
@@ -158,6 +156,17 @@ class _Worker:
                     self.ending = channel.recv()
         except Exception as error:  # The run meets the same cause itself, or does without.
             log.debug("A worker ended early: %r", error)
+
+
+def _copies_that_fit() -> int:
+    us, size = psutil.Process(), 0
+    for process in (us, *us.children(recursive=True)):
+        with suppress(psutil.Error):
+            size += process.memory_info().rss
+    free: int = psutil.virtual_memory().available
+    with suppress(OSError, ValueError):  # With no limit, it says "max".
+        free = min(free, int(_CONTAINER_LIMIT.read_text()) - size)
+    return free // (_ROOM_TO_GROW * size)
 
 
 async def _work(channel: Connection) -> None:
