@@ -1,6 +1,7 @@
 """Memories that act otherwise in a worker's copy, so that a test can tell whose work it sees."""
 
 import atexit
+import multiprocessing
 import os
 import socket
 import time
@@ -46,6 +47,12 @@ class Sound(Notes):
 class Leaking(Sound):
     def in_a_worker(self):
         self.dump("index", self.notes)
+
+
+class LeakingUnderALock(Leaking):
+    def write(self, record_id, text):
+        with multiprocessing.Lock():
+            super().write(record_id, text)
 
 
 class LeakingAtExit(Sound):

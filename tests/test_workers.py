@@ -44,7 +44,7 @@ def test_a_sound_memory_has_the_same_pass_with_workers_as_without():
     assert sql("SELECT count(*) FROM steps") == [(other.steps,)]
 
 
-@pytest.mark.parametrize("name", ["Leaking", "LeakingAtExit"])
+@pytest.mark.parametrize("name", ["Leaking", "LeakingAtExit", "LeakingUnderALock"])
 def test_a_fault_that_only_a_worker_sees_fails_the_run(name):
     judgement = verify(name)
     assert judgement.exit_status == 1

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -11,6 +12,8 @@ from typing import IO, Any, Literal, NamedTuple
 MAX_TRAFFIC_BYTES = 500_000_000
 BY_PROGRAM = "a program"
 _DEVICES = ("/proc/", "/sys/", "/dev/fd/", "/dev/std", "/dev/tty", "/dev/pts/", "/dev/null")
+# A lock of `multiprocessing`, and the file that glibc makes it from. Their names are random.
+_PRIVATE_SEMAPHORE = re.compile(r"/dev/shm/sem\.(\w{6}|mp-\w+)")
 
 EventKind = Literal[
     "file",  # A path that was opened for writing.
@@ -81,7 +84,8 @@ class Journal:
     def _leaves(self, event: Event) -> bool:
         if event.kind in ("file", "mapped", "moved", "name"):
             path = path_of(event)
-            return bool(path) and not path.startswith(f"{self._settings.scratch}/")
+            is_own = path.startswith(f"{self._settings.scratch}/")
+            return bool(path) and not (is_own or _PRIVATE_SEMAPHORE.fullmatch(path))
         return event.kind in ("server", "tried", "unreadable", "unwatched", "overflow")
 
     def _append(self, event: Event) -> None:
