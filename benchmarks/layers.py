@@ -26,8 +26,7 @@ main()
 
 
 def main(rounds=3, *flags):
-    # In one process, since a worker would not be blind.
-    flags = ["--concurrency=20", *(flags or ["--memory=memory_adapter.py:MyMemory"])]
+    flags = flags or ["--memory=memory_adapter.py:MyMemory"]
     commands = {"blind": [sys.executable, "-c", BLIND], "watched": ADB}
     runs = {name: [] for name in commands}
     with in_a_new_folder():

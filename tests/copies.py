@@ -69,6 +69,27 @@ class LeakingOnDelete(Sound):
         super().delete(record_id)
 
 
+class PrintingAndLeaking(Leaking):
+    def write(self, record_id, text):
+        print(text)
+        super().write(record_id, text)
+
+
+class Spilling(Sound):
+    """It leaks only once its process has had many users."""
+
+    users = 0
+
+    def __init__(self, context):
+        super().__init__(context)
+        Spilling.users += 1
+
+    def write(self, record_id, text):
+        super().write(record_id, text)
+        if Spilling.users > 95:
+            self.dump("overflow", self.notes)
+
+
 class Encrypting(Sound):
     def in_a_worker(self):
         (self.folder / "index.bin").write_bytes(os.urandom(4096))

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 import adb
-from adb.verification import workers
+from adb.verification import engine, workers
 from support import ADB, eventually, free_port, own, running, sql
 
 pytestmark = pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="one core")
@@ -24,8 +24,15 @@ def scratch(tmp_path, monkeypatch):
     (folder := tmp_path / "scratch").mkdir()
     monkeypatch.setenv("TMPDIR", str(folder))
     monkeypatch.setattr(tempfile, "tempdir", str(folder))
-    monkeypatch.setattr(workers, "_HISTORIES_PER_PROCESS", 20)
+    monkeypatch.setattr(workers, "_HISTORIES_PER_PROCESS", 10)
     return folder
+
+
+@pytest.fixture(autouse=True)
+def as_if_failed(request, monkeypatch):
+    """So that a verdict shows what the workers saw, and nothing else."""
+    if "by_default" not in request.node.name:
+        monkeypatch.setattr(engine._Engine, "_has_failed", True)
 
 
 def verify(name, **flags):
@@ -34,6 +41,16 @@ def verify(name, **flags):
 
 def gaps(judgement):
     return {each.code for each in judgement.gaps}
+
+
+def test_by_default_a_pass_rests_on_one_process():
+    assert verify("Leaking").exit_status == 0
+    assert adb.verify(memory=own("Spilling", "copies"), **SCOPE | {"histories": 56}).failures
+
+
+def test_by_default_a_run_that_has_failed_gets_workers():
+    judgement = adb.verify(memory=own("PrintingAndLeaking", "copies"), **SCOPE | {"histories": 56})
+    assert {f.metric for each in judgement.failures for f in each.faults} == {"logs", "disk"}
 
 
 def test_a_sound_memory_has_the_same_pass_with_workers_as_without():
@@ -97,7 +114,7 @@ def test_no_worker_starts_in_a_container_that_has_no_room(limit, status, tmp_pat
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
 def test_no_worker_or_folder_outlasts_a_run_that_is_stopped(how, scratch):
-    words = ["--memory", own("Sound", "copies"), "--scenario=generated", "--histories=1000"]
+    words = ["--memory", own("PrintingAndLeaking", "copies"), "--histories=1000"]
     with subprocess.Popen([*ADB, "verify", *words], stderr=subprocess.DEVNULL) as command:
         eventually(lambda: len(list(scratch.glob("*/users"))) > 1)
         family = [each.pid for each in psutil.Process(command.pid).children(recursive=True)]

@@ -101,7 +101,7 @@ class _Engine:
         self._trials = {id: planned.done[id] for id in names if id in planned.done}
         left = [each for each in harness.histories if each.name not in self._trials]
 
-        async for event in self._run_all(left, workers=self._workers_for(left)):
+        async for event in self._run_all(left):
             yield event
         outcomes, failures = await self._fingerprint()
         await self._runner.finish()
@@ -122,14 +122,20 @@ class _Engine:
             return Gap("first-calls-failed", detail=self._harness.masked(str(error)))
         return None if self._choice.erasures else Gap("nothing-covered")
 
-    def _workers_for(self, left: Sequence[History]) -> int:
+    @property
+    def _has_failed(self) -> bool:
+        return bool(self._faults())
+
+    def _start_workers(self) -> None:
+        """Only once the run has failed: some faults need all of its calls in one process."""
         config, harness = self._config, self._harness
         is_shared_out = config.concurrency or config.ray is not None or self._job.part[1] > 1
         # Searched stores, a model's budget and a script's replies are each there only once.
         needs_ours = harness.opened.sources or config.has_model or config.replies is not None
         if is_shared_out or needs_ours or self._bench.subject.abilities.is_application:
-            return 0
-        return self._workers.affordable(left) if harness.is_self_contained else 0
+            return
+        if harness.is_self_contained and self._has_failed:
+            self._workers.start()
 
     async def _rest_of_the_workers(self) -> AsyncIterator[Ran]:
         """Wait for them, and run again what those that ended early took. A failure stands."""
@@ -139,19 +145,18 @@ class _Engine:
         failed = {each.fault.trial for each in self._faults()}
         lost = [each for each in self._workers.lost if each.name not in failed]
         if lost and not self._is_cut_short:
-            async for event in self._run_all(lost, workers=0):
+            async for event in self._run_all(lost):
                 yield event
             await self._runner.finish()
 
-    async def _run_all(self, left: Sequence[History], *, workers: int) -> AsyncIterator[Ran]:
+    async def _run_all(self, left: Sequence[History]) -> AsyncIterator[Ran]:
         """Of an application that is slow and has failed, only a sample of the rest is run."""
         bench, began = self._bench, time.monotonic()
         size = 1 if bench.subject.abilities.most_users == 1 else self._config.concurrency or BATCH
         may_cut = bench.subject.abilities.is_application and not self._config.scenario
         self._workers.queue(batches_of(left, bench.operations, size))
-        for _ in range(workers):
-            self._workers.start()
         while batch := self._workers.next_batch():
+            self._start_workers()
             for event in self._kept([*await self._harness.run(batch), *self._workers.new_trials()]):
                 yield event
             if self._harness.is_stuck or (self._config.fail_fast and self._faults()):

@@ -31,7 +31,7 @@ from adb.verification.harness import Ending, Harness, Job, open_harness
 
 log = logging.getLogger(__name__)
 
-# With more, each copy would meet too few users to show a fault that builds up.
+# With more, the first copy, which has all trials of the bound, would end long after them.
 _MOST_WORKERS = 3
 # Fewer would be over before a worker has started.
 _HISTORIES_PER_PROCESS = 50
@@ -70,17 +70,20 @@ class Workers:
         """The histories of the workers that gave no ending."""
         return [history for each in self._workers if not each.ending for history in each.taken]
 
-    def affordable(self, histories: Sequence[History]) -> int:
-        """Return how many the histories are worth, and the machine has cores and RAM for."""
+    def _affordable(self) -> int:
+        """Return how many the queue is worth, and the machine has cores and RAM for."""
+        histories = self.queued
         theirs = sum(each.name not in self._harness.bounded for each in histories)
         worth = min(len(histories) // _HISTORIES_PER_PROCESS - 1, theirs // BATCH)
         cores = len(os.sched_getaffinity(0))
         return max(0, min(_MOST_WORKERS, worth, cores - 1, _copies_that_fit()))
 
     def start(self) -> None:
-        job = self._harness.job
-        config = attrs.evolve(job.config, progress=None)
-        self._workers.append(_Worker(self, attrs.evolve(job, config=config, is_confined=True)))
+        """Start as many as can be afforded, unless some have been started before."""
+        if not self._workers:
+            config = attrs.evolve(self._harness.job.config, progress=None)
+            job = attrs.evolve(self._harness.job, config=config, is_confined=True)
+            self._workers.extend(_Worker(self, job) for _ in range(self._affordable()))
 
     @property
     def queued(self) -> list[History]:
